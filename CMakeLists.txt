@@ -20,6 +20,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Programs look for the modules beside themselves.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON) # launch/bundle moves the emulator's libraries
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE MPDIST_VERSION="${PROJECT_VERSION}")
@@ -50,6 +51,13 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
+pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
+pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libcurl libcrypto)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
+find_library(SNAPPY_LIBRARY snappy REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 
 # The current folder's C files as the static library mpd_NAME, which uses the libraries that follow.
 function(mpdist_library name)
@@ -67,9 +75,7 @@ endfunction()
 if(MPDIST_CUDA)
   include(kernels/cuda/find.cmake)
 endif()
-mpdist_subfolders(kernels comm)
-mpdist_subfolders(src/base src/config src/text src/data src/graph src/models src/checkpoint src/engine src/report
-                  src/train src/measure src/cli src/library)
+mpdist_subfolders(kernels comm src)
 include(launch/install/install.cmake)
 if(MPDIST_FUZZ)
   add_subdirectory(tests/fuzz)

@@ -18,7 +18,7 @@ typedef struct {
     int cores;      /* this rank's share of the cores that it may use, CPU quotas counted; at least 1 */
     int idle_cores; /* cores of this host that binding keeps every rank from using */
     bool crowded;   /* this rank has less than one core to itself */
-} mpd_place;
+} mpd_topology;
 
 /* Collective. Works without a launcher too: one rank alone never starts MPI, and has no deadline. Refuses a
  * launch that made separate one-rank jobs. On failure *comm is NULL.
@@ -35,10 +35,16 @@ void mpd_comm_finish(mpd_comm *comm);
 /* Ends every rank with this exit code. Once broken, it first leaves the speaking rank time to speak. */
 void mpd_comm_abort(mpd_comm *comm, int exit_code) __attribute__((noreturn));
 
-const mpd_place *mpd_comm_place(const mpd_comm *comm);
+const mpd_topology *mpd_comm_topology(const mpd_comm *comm);
 void mpd_comm_set_timeout(mpd_comm *comm, double seconds); /* 600 at first */
 void mpd_comm_set_step(mpd_comm *comm, int64_t step);      /* for messages; 0 is start-up */
 bool mpd_comm_is_broken(const mpd_comm *comm);
+
+/* Not collective, and MPI need not be running. The versions of the libraries as loaded: "Open MPI v4.1.4"
+ * and "2.28.9". The second loads NCCL, and returns false if it cannot. */
+enum { MPD_VERSION_BYTES = 48 };
+void mpd_comm_mpi_version(char version[MPD_VERSION_BYTES]);
+bool mpd_comm_nccl_version(char version[MPD_VERSION_BYTES]);
 
 /* Whether this rank should print a failure: rank 0, or once broken, the lowest rank that was waiting. */
 bool mpd_comm_speaks(const mpd_comm *comm);
@@ -66,5 +72,10 @@ mpd_status mpd_comm_broadcast_text(mpd_comm *comm, const char *what, int root, c
 /* Not collective. Tells waiting ranks that long work on this one (tokenizing, reading a checkpoint) is
  * still advancing, which renews their deadline. Cheap enough to call often. */
 void mpd_comm_keep_alive(mpd_comm *comm);
+
+/* Not collective. Joins a thread whose work ends by itself, and keeps this rank alive only while the thread's
+ * `progress` moves, so that a hung disk still misses the other ranks' deadline. */
+struct mpd_thread;
+void mpd_comm_join_thread(mpd_comm *comm, struct mpd_thread *thread);
 
 #endif

@@ -50,16 +50,16 @@ mpd_status mpd_comm_reduce(mpd_comm *comm, const char *what, int64_t *values, in
     MPD_TRY(arrive(comm, what, error));
     const reduction job = {
         .comm = comm, .what = what, .values = values, .sums = sums, .count = sums + maxima};
-    const int rank = comm->place.rank;
+    const int rank = comm->topology.rank;
     int doubling = 1;
-    while (2 * doubling <= comm->place.ranks)
+    while (2 * doubling <= comm->topology.ranks)
         doubling *= 2;
     int64_t unused[MPD_REDUCE_LIMIT];
     if (rank >= doubling) {
         MPD_TRY(trade(&job, rank - doubling, MPI_PROC_NULL, unused, error));
         return trade(&job, MPI_PROC_NULL, rank - doubling, values, error);
     }
-    const bool is_proxy = rank + doubling < comm->place.ranks;
+    const bool is_proxy = rank + doubling < comm->topology.ranks;
     if (is_proxy)
         MPD_TRY(combine(&job, MPI_PROC_NULL, rank + doubling, error));
     for (int bit = 1; bit < doubling; bit *= 2)
@@ -70,7 +70,7 @@ mpd_status mpd_comm_reduce(mpd_comm *comm, const char *what, int64_t *values, in
 mpd_status mpd_comm_broadcast(mpd_comm *comm, const char *what, int root, void *data, int64_t bytes,
                               mpd_error *error) {
     MPD_TRY(arrive(comm, what, error));
-    for (int64_t done = 0; done < bytes && comm->place.ranks > 1; done += CHUNK_BYTES) {
+    for (int64_t done = 0; done < bytes && comm->topology.ranks > 1; done += CHUNK_BYTES) {
         MPI_Request request = MPI_REQUEST_NULL;
         const int posted = MPI_Ibcast((char *)data + done, (int)mpd_min(bytes - done, CHUNK_BYTES), MPI_BYTE,
                                       root, comm->channels[MPD_CHANNEL_CONTROL], &request);
@@ -81,11 +81,11 @@ mpd_status mpd_comm_broadcast(mpd_comm *comm, const char *what, int root, void *
 
 mpd_status mpd_comm_gather_all(mpd_comm *comm, const char *what, const void *mine, void *all, int64_t bytes,
                                mpd_error *error) {
-    const int ranks = comm->place.ranks;
+    const int ranks = comm->topology.ranks;
     MPD_TRY(arrive(comm, what, error));
     if (bytes == 0)
         return MPD_OK;
-    memmove((char *)all + comm->place.rank * bytes, mine, (size_t)bytes);
+    memmove((char *)all + comm->topology.rank * bytes, mine, (size_t)bytes);
     if (ranks == 1 || bytes * ranks > CHUNK_BYTES) {
         for (int root = 0; root < ranks; root++)
             MPD_TRY(mpd_comm_broadcast(comm, what, root, (char *)all + root * bytes, bytes, error));
@@ -98,9 +98,9 @@ mpd_status mpd_comm_gather_all(mpd_comm *comm, const char *what, const void *min
 }
 
 mpd_status mpd_comm_agree(mpd_comm *comm, const char *what, mpd_status status, mpd_error *error) {
-    const mpd_place *place = &comm->place;
+    const mpd_topology *topology = &comm->topology;
     const bool failed = status != MPD_OK;
-    int64_t tally[] = {failed, failed ? place->ranks - place->rank : 0};
+    int64_t tally[] = {failed, failed ? topology->ranks - topology->rank : 0};
     struct {
         mpd_status status;
         mpd_error error;
@@ -110,16 +110,16 @@ mpd_status mpd_comm_agree(mpd_comm *comm, const char *what, mpd_status status, m
     MPD_TRY(mpd_comm_reduce(comm, what, tally, 1, 1, error));
     if (tally[0] == 0)
         return MPD_OK;
-    if (tally[0] < place->ranks)
-        mpd_error_prefix(&first.error, "rank %d on host %s: ", place->rank, place->host);
-    MPD_TRY(mpd_comm_broadcast(comm, what, place->ranks - (int)tally[1], &first, sizeof first, error));
+    if (tally[0] < topology->ranks)
+        mpd_error_prefix(&first.error, "rank %d on host %s: ", topology->rank, topology->host);
+    MPD_TRY(mpd_comm_broadcast(comm, what, topology->ranks - (int)tally[1], &first, sizeof first, error));
     *error = first.error;
     return first.status;
 }
 
 mpd_status mpd_comm_broadcast_text(mpd_comm *comm, const char *what, int root, const char *text, char **copy,
                                    mpd_error *error) {
-    const bool is_root = comm->place.rank == root;
+    const bool is_root = comm->topology.rank == root;
     int64_t bytes = is_root ? (int64_t)strlen(text) + 1 : 0;
     *copy = NULL;
     MPD_TRY(mpd_comm_broadcast(comm, what, root, &bytes, sizeof bytes, error));

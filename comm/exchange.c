@@ -192,11 +192,10 @@ static bool advance_in_background(mpd_exchange *exchange) {
     return busy;
 }
 
-static void *keep_moving(void *argument) {
+static void keep_moving(void *argument) {
     mpd_exchange *exchange = argument;
     for (bool busy = false; mpd_thread_nap(&exchange->thread, busy ? POLL_SECONDS : IDLE_SECONDS);)
         busy = !busy || advance_in_background(exchange); /* a join often follows a start at once */
-    return NULL;
 }
 
 void mpd_exchange_start(mpd_exchange *exchange, int slot, const mpd_collective *collective) {
@@ -258,9 +257,9 @@ mpd_status mpd_exchange_create(mpd_comm *comm, const mpd_transport_options *opti
     *exchange = made;
     if (!made)
         return MPD_OUT_OF_MEMORY(error);
-    const int ranks = comm->place.ranks;
+    const int ranks = comm->topology.ranks;
     made->comm = comm;
-    made->rank = comm->place.rank;
+    made->rank = comm->topology.rank;
     made->ranks = ranks;
     made->slots = options->slots;
     made->tag_range = claim_tags(comm);
@@ -291,7 +290,7 @@ static void abandon(mpd_exchange *exchange) {
 void mpd_exchange_destroy(mpd_exchange *exchange) {
     if (!exchange)
         return;
-    mpd_thread_stop(&exchange->thread);
+    mpd_thread_join(&exchange->thread);
     for (int slot = 0; slot < exchange->slots && is_busy(exchange); slot++)
         mpd_exchange_join(exchange, slot);
     if (exchange->comm->is_guest && exchange->failure == MPI_SUCCESS)

@@ -12,7 +12,8 @@
 #ifndef MPD_EXCHANGE_H
 #define MPD_EXCHANGE_H
 
-#include "comm/transport.h"
+#include "comm/collective.h"
+#include "comm/comm.h"
 
 typedef struct mpd_exchange mpd_exchange;
 

@@ -33,7 +33,7 @@ typedef struct {
 } gpu_name;
 
 static mpd_status find_clash(const mpd_comm *comm, const gpu_name *gpus, mpd_error *error) {
-    const int rank = comm->place.rank;
+    const int rank = comm->topology.rank;
     const char *remedy = comm->is_guest ? "Give each rank its own with cudaSetDevice before mpdist_start"
                                         : "Start one rank for each GPU and let every rank see them all";
     /* With either of these, NCCL lets ranks share a GPU. */
@@ -41,7 +41,7 @@ static mpd_status find_clash(const mpd_comm *comm, const gpu_name *gpus, mpd_err
         return MPD_OK;
     for (int other = 0; other < rank; other++)
         if (strcmp(gpus[other].uuid, gpus[rank].uuid) == 0 &&
-            strcmp(comm->seats[other].host, comm->place.host) == 0)
+            strcmp(comm->host_infos[other].host, comm->topology.host) == 0)
             return MPD_FAIL(error, MPD_BAD_INPUT,
                             "it has the same GPU as rank %d (%s), which NCCL does not allow. %s, or set "
                             "comm.backend=mpi to share one",
@@ -51,7 +51,7 @@ static mpd_status find_clash(const mpd_comm *comm, const gpu_name *gpus, mpd_err
 
 static mpd_status refuse_shared_gpus(mpd_comm *comm, const mpd_device *device, mpd_error *error) {
     const char *what = "comparing GPUs";
-    gpu_name *gpus = calloc((size_t)comm->place.ranks, sizeof *gpus);
+    gpu_name *gpus = calloc((size_t)comm->topology.ranks, sizeof *gpus);
     mpd_status status = mpd_comm_agree(comm, what, gpus ? MPD_OK : MPD_OUT_OF_MEMORY(error), error);
     if (status == MPD_OK && gpus)
         status = mpd_comm_gather_all(comm, what, device->uuid, gpus, sizeof *gpus, error);
@@ -88,7 +88,7 @@ static mpd_status prepare(mpd_gpu_link *link, mpd_nccl_id *id, mpd_error *error)
         return MPD_BAD_INPUT;
     }
     link->table = table;
-    return link->comm->place.rank == 0 ? link->table->make_id(id, error) : MPD_OK;
+    return link->comm->topology.rank == 0 ? link->table->make_id(id, error) : MPD_OK;
 }
 
 typedef struct {
@@ -126,7 +126,7 @@ static mpd_status connect_ranks(mpd_gpu_link *link, mpd_error *error) {
     assert(link->table);
     enter(link, STARTING);
     MPD_TRY(complete(link, STARTING,
-                     link->table->connect(&id, comm->place.rank, comm->place.ranks, &link->nccl, error),
+                     link->table->connect(&id, comm->topology.rank, comm->topology.ranks, &link->nccl, error),
                      error));
     link->connected = true;
     mpd_watch_follow(comm->watch, &link->device->crossings);

@@ -5,8 +5,8 @@
 #ifndef MPD_GPU_LINK_H
 #define MPD_GPU_LINK_H
 
+#include "comm/collective.h"
 #include "comm/internal.h"
-#include "comm/transport.h"
 
 typedef struct mpd_gpu_link mpd_gpu_link;
 

@@ -8,8 +8,8 @@
 typedef enum { MPD_CHANNEL_CONTROL, MPD_CHANNEL_WATCH, MPD_CHANNEL_BULK, MPD_CHANNEL_COUNT } mpd_channel;
 
 struct mpd_comm {
-    mpd_place place;
-    mpd_seat *seats; /* [ranks] */
+    mpd_topology topology;
+    mpd_host_info *host_infos; /* [ranks] */
     mpd_watch *watch;
     bool uses_mpi;
     bool is_guest; /* MPI and the process belong to another program */

@@ -1,4 +1,6 @@
 /* Chooses the route that collectives take, and sends each one down it. */
+#include "comm/transport.h"
+
 #include "comm/exchange.h"
 #include "comm/gpu_link.h"
 
@@ -18,14 +20,6 @@ struct mpd_transport {
     int first_slot; /* of the link's */
     char *staging;  /* pinned: room for a collective's `data`, and then for its `received` */
 };
-
-const char *mpd_collective_name(mpd_collective_kind kind) {
-    static const char *const names[] = {[MPD_ALL_REDUCE] = "all-reduce",
-                                        [MPD_REDUCE_SCATTER] = "reduce-scatter",
-                                        [MPD_ALL_GATHER] = "all-gather",
-                                        [MPD_ALL_TO_ALL] = "all-to-all"};
-    return names[kind];
-}
 
 const char *mpd_transport_name(const mpd_transport *transport) {
     static const char *const names[] = {
@@ -48,9 +42,9 @@ static route choose_route(mpd_transport_kind kind, const mpd_device *device, int
 }
 
 static mpd_status refuse_mixed_devices(mpd_comm *comm, const mpd_device *device, mpd_error *error) {
-    const int ranks = comm->place.ranks;
+    const int ranks = comm->topology.ranks;
     const bool on_cpu = device->kind == MPD_DEVICE_CPU;
-    int64_t tally[] = {on_cpu, on_cpu ? ranks - comm->place.rank : 0};
+    int64_t tally[] = {on_cpu, on_cpu ? ranks - comm->topology.rank : 0};
     MPD_TRY(mpd_comm_reduce(comm, "comparing devices", tally, 1, 1, error));
     if (tally[0] == 0 || tally[0] == ranks)
         return MPD_OK;
@@ -58,7 +52,7 @@ static mpd_status refuse_mixed_devices(mpd_comm *comm, const mpd_device *device,
     return MPD_FAIL(error, MPD_BAD_INPUT,
                     "rank %d on host %s runs on the CPU, and other ranks on GPUs; run.device=cuda shows why, "
                     "and run.device=cpu uses no GPU",
-                    rank, comm->seats[rank].host);
+                    rank, comm->host_infos[rank].host);
 }
 
 static mpd_status prepare(mpd_transport *transport, mpd_error *error) {
@@ -87,7 +81,7 @@ mpd_status mpd_transport_open(mpd_comm *comm, mpd_device *device, const mpd_tran
     if (!made)
         return mpd_comm_agree(comm, what, MPD_OUT_OF_MEMORY(error), error);
     *made = (mpd_transport){comm, device, *options,
-                            .route = choose_route(options->kind, device, comm->place.ranks)};
+                            .route = choose_route(options->kind, device, comm->topology.ranks)};
     mpd_status status = mpd_comm_agree(comm, what, prepare(made, error), error);
     if (status == MPD_OK && made->route == OVER_NCCL)
         status = mpd_gpu_link_open(comm, device, options->slots, &made->link, &made->first_slot, error);
@@ -144,8 +138,8 @@ static void copy_parts(mpd_device *device, const mpd_collective *collective, mpd
 /* The wait for the copy out also ends the last collective's copy back, which frees the staging memory. */
 static void run_through_host(mpd_transport *transport, int slot, const mpd_collective *collective) {
     mpd_device *device = transport->device;
-    const int rank = transport->comm->place.rank;
-    const int ranks = transport->comm->place.ranks;
+    const int rank = transport->comm->topology.rank;
+    const int ranks = transport->comm->topology.ranks;
     mpd_collective staged = *collective;
     staged.data = transport->staging;
     staged.received = transport->staging + transport->options.largest_bytes;
@@ -169,7 +163,7 @@ static void run_through_host(mpd_transport *transport, int slot, const mpd_colle
 }
 
 void mpd_transport_start(mpd_transport *transport, int slot, const mpd_collective *collective) {
-    const int ranks = transport->comm->place.ranks;
+    const int ranks = transport->comm->topology.ranks;
     assert(slot >= 0 && slot < transport->options.slots && collective->part_count % MPD_BLOCK == 0);
     assert(collective->part_count * ranks * mpd_dtype_bytes(collective->dtype) <=
            transport->options.largest_bytes);

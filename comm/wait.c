@@ -28,7 +28,7 @@ mpd_status mpd_comm_wait(mpd_comm *comm, const char *what, mpd_poll poll, void *
     while (result != MPD_POLL_DONE && !mpd_watch_is_broken(watch)) {
         result = poll(context, error);
         if (result == MPD_POLL_PENDING) {
-            pause_after(mpd_clock_seconds() - since, comm->place.crowded);
+            pause_after(mpd_clock_seconds() - since, comm->topology.crowded);
         } else if (result == MPD_POLL_ADVANCED) {
             since = mpd_clock_seconds();
             mpd_watch_pulse(watch);
@@ -40,6 +40,15 @@ mpd_status mpd_comm_wait(mpd_comm *comm, const char *what, mpd_poll poll, void *
     }
     mpd_watch_leave(watch);
     return mpd_watch_check(watch, error);
+}
+
+void mpd_comm_join_thread(mpd_comm *comm, mpd_thread *thread) {
+    for (long long seen = thread->progress; thread->busy; mpd_sleep(200e-6))
+        if (thread->progress != seen) {
+            seen = thread->progress;
+            mpd_watch_pulse(comm->watch);
+        }
+    mpd_thread_join(thread);
 }
 
 mpd_poll_result mpd_mpi_failure(int code, mpd_error *error) {

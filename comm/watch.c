@@ -1,6 +1,6 @@
 #include "comm/watch.h"
 
-#include "comm/roll_call.h"
+#include "comm/hang_report.h"
 #include "comm/thread.h"
 
 #include <math.h>
@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 static const double TICK_SECONDS = 0.05;
-static const double SHORTEST_CALL_SECONDS = 2; /* for answers to come in */
-static const double LONGEST_CALL_SECONDS = 20;
+static const double SHORTEST_ANSWER_SECONDS = 2; /* for answers to come in */
+static const double LONGEST_ANSWER_SECONDS = 20;
 static const double SPEECH_SECONDS = 4; /* for the speaker's main thread to report and abort */
 enum { ABORT_SECONDS = 10, IDLE_PROBES = 4 };
 
@@ -30,13 +30,13 @@ typedef struct {
     int64_t waits;
     double timeout, patience;
     const int64_t *crossings;
-} ledger;
+} main_state;
 
 struct mpd_watch {
     mpd_thread thread;
     mpd_notices last_words;
     pthread_mutex_t lock;
-    ledger shared;
+    main_state shared;
     atomic_bool pulsed, never_aborts;
 
     atomic_bool broken; /* set after the two below */
@@ -48,14 +48,14 @@ struct mpd_watch {
     atomic_bool connected;
     MPI_Comm peers;
     int rank;
-    const mpd_seat *seats;
+    const mpd_host_info *host_infos;
 
     /* The watchdog's own. Its clock stands still while the process is suspended. */
-    ledger seen;
-    double now, waiting_since, pulsed_at, listening_until, renewed_until, called_at;
+    main_state seen;
+    double now, waiting_since, pulsed_at, listening_until, renewed_until, asked_at;
     int64_t crossings;
-    bool calling, blocked; /* the latter: the main thread is, in a call to its GPU */
-    mpd_roll_call call;
+    bool asking, blocked; /* the latter: the main thread is, in a call to its GPU */
+    mpd_hang_report report;
     note outgoing[NOTE_KINDS];
 };
 
@@ -80,7 +80,7 @@ static void send_note(mpd_watch *watch, note_kind kind, int rank) {
 }
 
 static void send_to_all(mpd_watch *watch, note_kind kind) {
-    for (int rank = 0; rank < watch->call.ranks; rank++)
+    for (int rank = 0; rank < watch->report.ranks; rank++)
         if (rank != watch->rank)
             send_note(watch, kind, rank);
 }
@@ -89,26 +89,26 @@ static bool has_failed(const mpd_watch *watch) {
     return watch->seen.activity.cause[0] != '\0';
 }
 
-static double call_seconds(const mpd_watch *watch) {
+static double answer_seconds(const mpd_watch *watch) {
     const double wanted = has_failed(watch) ? 0 : watch->seen.timeout / 4;
-    return fmin(fmax(wanted, SHORTEST_CALL_SECONDS), LONGEST_CALL_SECONDS);
+    return fmin(fmax(wanted, SHORTEST_ANSWER_SECONDS), LONGEST_ANSWER_SECONDS);
 }
 
-static void answer(mpd_watch *watch, int caller) {
-    if (caller < watch->rank)
-        watch->calling = false;
-    watch->listening_until = watch->now + call_seconds(watch) + SHORTEST_CALL_SECONDS;
+static void answer(mpd_watch *watch, int asker) {
+    if (asker < watch->rank)
+        watch->asking = false;
+    watch->listening_until = watch->now + answer_seconds(watch) + SHORTEST_ANSWER_SECONDS;
     watch->outgoing[ANSWER].activity = watch->seen.activity;
     watch->outgoing[ANSWER].seconds = watch->now - watch->pulsed_at;
-    send_note(watch, ANSWER, caller);
+    send_note(watch, ANSWER, asker);
 }
 
 static void take_note(mpd_watch *watch, const note *taken, int sender) {
     if (taken->kind == QUESTION) {
         answer(watch, sender);
-    } else if (taken->kind == ANSWER && watch->calling) {
-        const double elapsed = watch->now - watch->called_at;
-        mpd_roll_call_add(&watch->call, sender, &taken->activity, taken->seconds - elapsed);
+    } else if (taken->kind == ANSWER && watch->asking) {
+        const double elapsed = watch->now - watch->asked_at;
+        mpd_hang_report_add(&watch->report, sender, &taken->activity, taken->seconds - elapsed);
     } else if (taken->kind == WAIT_ON) {
         watch->listening_until = 0;
         watch->renewed_until = watch->now + taken->seconds;
@@ -132,7 +132,7 @@ static void read_notes(mpd_watch *watch) {
     }
 }
 
-/* Higher ranks are a little more patient, so that few of them call the roll at once. */
+/* Higher ranks are a little more patient, so that few of them begin a hang report at once. */
 static bool is_overdue(const mpd_watch *watch) {
     const double now = watch->now - 2 * TICK_SECONDS * log2(watch->rank + 1);
     if (!watch->seen.activity.waiting)
@@ -143,30 +143,31 @@ static bool is_overdue(const mpd_watch *watch) {
            fmax(fmax(watch->waiting_since, watch->pulsed_at) + watch->seen.timeout, watch->renewed_until);
 }
 
-static void call_roll(mpd_watch *watch) {
-    watch->calling = true;
-    watch->called_at = watch->now;
-    mpd_roll_call_begin(&watch->call);
-    mpd_roll_call_add(&watch->call, watch->rank, &watch->seen.activity, watch->now - watch->pulsed_at);
+static void begin_report(mpd_watch *watch) {
+    watch->asking = true;
+    watch->asked_at = watch->now;
+    mpd_hang_report_begin(&watch->report);
+    mpd_hang_report_add(&watch->report, watch->rank, &watch->seen.activity, watch->now - watch->pulsed_at);
     send_to_all(watch, QUESTION);
 }
 
 static void give_up(mpd_watch *watch) {
     mpd_error reason;
-    note *ruling = &watch->outgoing[GIVE_UP];
-    mpd_roll_call_explain(&watch->call, watch->seats, &watch->seen.activity, watch->seen.timeout, &reason);
-    snprintf(ruling->activity.cause, MPD_REASON_BYTES, "%.*s", MPD_REASON_BYTES - 1, reason.message);
-    ruling->speaker = watch->call.speaker;
+    note *decision = &watch->outgoing[GIVE_UP];
+    mpd_hang_report_explain(&watch->report, watch->host_infos, &watch->seen.activity, watch->seen.timeout,
+                            &reason);
+    snprintf(decision->activity.cause, MPD_REASON_BYTES, "%.*s", MPD_REASON_BYTES - 1, reason.message);
+    decision->speaker = watch->report.speaker;
     send_to_all(watch, GIVE_UP);
-    read_notes(watch); /* pushes the ruling out */
-    set_broken(watch, ruling->activity.cause, ruling->speaker == watch->rank);
+    read_notes(watch); /* pushes the decision out */
+    set_broken(watch, decision->activity.cause, decision->speaker == watch->rank);
 }
 
-static void rule(mpd_watch *watch) {
-    const mpd_roll_call *call = &watch->call;
-    const double left = watch->called_at - call->quiet_seconds + watch->seen.timeout - watch->now;
-    watch->calling = false;
-    if (is_overdue(watch) && (left <= 0 || call->failed_rank < call->ranks)) {
+static void decide(mpd_watch *watch) {
+    const mpd_hang_report *report = &watch->report;
+    const double left = watch->asked_at - report->quiet_seconds + watch->seen.timeout - watch->now;
+    watch->asking = false;
+    if (is_overdue(watch) && (left <= 0 || report->failed_rank < report->ranks)) {
         give_up(watch);
         return;
     }
@@ -179,11 +180,11 @@ static void confer(mpd_watch *watch) {
     read_notes(watch);
     if (watch->broken)
         return;
-    if (!watch->calling && watch->now >= watch->listening_until && is_overdue(watch))
-        call_roll(watch);
-    else if (watch->calling && (watch->call.answers == watch->call.ranks ||
-                                watch->now >= watch->called_at + call_seconds(watch)))
-        rule(watch);
+    if (!watch->asking && watch->now >= watch->listening_until && is_overdue(watch))
+        begin_report(watch);
+    else if (watch->asking && (watch->report.answers == watch->report.ranks ||
+                               watch->now >= watch->asked_at + answer_seconds(watch)))
+        decide(watch);
 }
 
 static void give_up_alone(mpd_watch *watch) {
@@ -212,11 +213,11 @@ static void observe(mpd_watch *watch, double elapsed) {
         watch->pulsed_at = watch->now;
 }
 
-static void *keep_watch(void *argument) {
+static void keep_watch(void *argument) {
     mpd_watch *watch = argument;
     for (double before = mpd_clock_seconds(); !watch->broken;) {
         if (!mpd_thread_nap(&watch->thread, TICK_SECONDS))
-            return NULL;
+            return;
         const double now = mpd_clock_seconds();
         observe(watch, now - before);
         before = now;
@@ -228,7 +229,7 @@ static void *keep_watch(void *argument) {
         pthread_mutex_unlock(&watch->peers_lock);
     }
     if (watch->never_aborts)
-        return NULL;
+        return;
     /* The main thread now ends the job, unless it is stuck. */
     if (!watch->blocked)
         mpd_sleep(SPEECH_SECONDS);
@@ -252,24 +253,24 @@ mpd_status mpd_watch_create(const mpd_notices *last_words, bool timed, mpd_watch
 void mpd_watch_destroy(mpd_watch *watch) {
     if (!watch)
         return;
-    mpd_thread_stop(&watch->thread);
+    mpd_thread_join(&watch->thread);
     pthread_mutex_destroy(&watch->lock);
     pthread_mutex_destroy(&watch->peers_lock);
-    free(watch->call.answered);
+    free(watch->report.answered);
     free(watch);
 }
 
-mpd_status mpd_watch_connect(mpd_watch *watch, MPI_Comm peers, const mpd_place *place, const mpd_seat *seats,
-                             mpd_error *error) {
-    bool *answered = calloc((size_t)place->ranks, sizeof *answered);
+mpd_status mpd_watch_connect(mpd_watch *watch, MPI_Comm peers, const mpd_topology *topology,
+                             const mpd_host_info *host_infos, mpd_error *error) {
+    bool *answered = calloc((size_t)topology->ranks, sizeof *answered);
     if (!answered)
         return MPD_OUT_OF_MEMORY(error);
     pthread_mutex_lock(&watch->peers_lock);
-    watch->call.ranks = place->ranks;
-    watch->call.answered = answered;
+    watch->report.ranks = topology->ranks;
+    watch->report.answered = answered;
     watch->peers = peers;
-    watch->rank = place->rank;
-    watch->seats = seats;
+    watch->rank = topology->rank;
+    watch->host_infos = host_infos;
     watch->connected = true;
     pthread_mutex_unlock(&watch->peers_lock);
     return MPD_OK;
@@ -281,15 +282,15 @@ void mpd_watch_disconnect(mpd_watch *watch) {
     pthread_mutex_unlock(&watch->peers_lock);
 }
 
-/* Locks the ledger and, if given, notes the collective at hand. */
-static ledger *open_ledger(mpd_watch *watch, const char *what) {
+/* Locks the shared state and, if given, notes the collective at hand. */
+static main_state *lock_state(mpd_watch *watch, const char *what) {
     pthread_mutex_lock(&watch->lock);
     if (what)
         snprintf(watch->shared.activity.what, MPD_WHAT_BYTES, "%s", what);
     return &watch->shared;
 }
 
-static void close_ledger(mpd_watch *watch) {
+static void unlock_state(mpd_watch *watch) {
     pthread_mutex_unlock(&watch->lock);
 }
 
@@ -298,42 +299,42 @@ void mpd_watch_never_abort(mpd_watch *watch) {
 }
 
 void mpd_watch_set_timeout(mpd_watch *watch, double seconds) {
-    open_ledger(watch, NULL)->timeout = seconds;
-    close_ledger(watch);
+    lock_state(watch, NULL)->timeout = seconds;
+    unlock_state(watch);
 }
 
 void mpd_watch_set_step(mpd_watch *watch, int64_t step) {
-    open_ledger(watch, NULL)->activity.step = step;
-    close_ledger(watch);
+    lock_state(watch, NULL)->activity.step = step;
+    unlock_state(watch);
 }
 
 void mpd_watch_arrive(mpd_watch *watch, const char *what) {
-    open_ledger(watch, what)->activity.arrivals++;
-    close_ledger(watch);
+    lock_state(watch, what)->activity.arrivals++;
+    unlock_state(watch);
 }
 
 void mpd_watch_set_backlog(mpd_watch *watch, const char *what, int64_t backlog) {
-    open_ledger(watch, what)->activity.backlog = backlog;
-    close_ledger(watch);
+    lock_state(watch, what)->activity.backlog = backlog;
+    unlock_state(watch);
 }
 
 void mpd_watch_enter(mpd_watch *watch, const char *what) {
-    ledger *entries = open_ledger(watch, what);
-    entries->activity.waiting = true;
-    entries->waits++;
-    close_ledger(watch);
+    main_state *state = lock_state(watch, what);
+    state->activity.waiting = true;
+    state->waits++;
+    unlock_state(watch);
 }
 
 void mpd_watch_leave(mpd_watch *watch) {
-    ledger *entries = open_ledger(watch, NULL);
-    entries->activity.waiting = false;
-    entries->activity.backlog = 0;
-    close_ledger(watch);
+    main_state *state = lock_state(watch, NULL);
+    state->activity.waiting = false;
+    state->activity.backlog = 0;
+    unlock_state(watch);
 }
 
 void mpd_watch_follow(mpd_watch *watch, const int64_t *crossings) {
-    open_ledger(watch, NULL)->crossings = crossings;
-    close_ledger(watch);
+    lock_state(watch, NULL)->crossings = crossings;
+    unlock_state(watch);
 }
 
 void mpd_watch_pulse(mpd_watch *watch) {
@@ -341,11 +342,11 @@ void mpd_watch_pulse(mpd_watch *watch) {
 }
 
 void mpd_watch_blame(mpd_watch *watch, const char *cause, double patience) {
-    ledger *entries = open_ledger(watch, NULL);
-    if (!entries->activity.cause[0])
-        snprintf(entries->activity.cause, MPD_REASON_BYTES, "%s", cause);
-    entries->patience = patience;
-    close_ledger(watch);
+    main_state *state = lock_state(watch, NULL);
+    if (!state->activity.cause[0])
+        snprintf(state->activity.cause, MPD_REASON_BYTES, "%s", cause);
+    state->patience = patience;
+    unlock_state(watch);
     if (!watch->thread.started && patience <= 0)
         set_broken(watch, cause, true);
 }

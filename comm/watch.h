@@ -1,13 +1,13 @@
 /* The watchdog: a thread that times the main thread's waits, and breaks the job when one is overdue.
  *
- * Watchdogs are silent while all is well. The first whose rank has waited too long calls the roll, and
- * every watchdog that can answers for its rank. The caller then rules: wait on, because some rank's work is
- * still advancing; or give up, with one reason and one rank to report it. Of two callers the higher rank
- * withdraws, so there is one ruling. A rank that does not wait is never timed. */
+ * Watchdogs are silent while all is well. The first whose rank has waited too long begins a hang report: it
+ * asks the others what their ranks are doing. From the answers it decides to wait on, because some rank's
+ * work is still advancing, or to give up, with one reason and one rank to print it. Where two ask at once the
+ * higher rank withdraws, so there is one decision. A rank that does not wait is never timed. */
 #ifndef MPD_WATCH_H
 #define MPD_WATCH_H
 
-#include "comm/place.h"
+#include "comm/topology.h"
 
 #include <mpi.h>
 
@@ -18,9 +18,9 @@ typedef struct mpd_watch mpd_watch;
 mpd_status mpd_watch_create(const mpd_notices *last_words, bool timed, mpd_watch **watch, mpd_error *error);
 void mpd_watch_destroy(mpd_watch *watch); /* takes NULL */
 
-/* `peers` is for the watchdogs alone. It and `seats` stay valid until the disconnection. */
-mpd_status mpd_watch_connect(mpd_watch *watch, MPI_Comm peers, const mpd_place *place, const mpd_seat *seats,
-                             mpd_error *error);
+/* `peers` is for the watchdogs alone. It and `host_infos` stay valid until the disconnection. */
+mpd_status mpd_watch_connect(mpd_watch *watch, MPI_Comm peers, const mpd_topology *topology,
+                             const mpd_host_info *host_infos, mpd_error *error);
 void mpd_watch_disconnect(mpd_watch *watch);
 
 /* The watchdog still breaks the job, but leaves its end to the main thread, even if that is stuck. */

@@ -1,5 +1,4 @@
 # Fine-tunes GPT-2 on your text:
-#     hf download openai-community/gpt2
 #     launch/run configs/gpt2-finetune.yaml data.train=book.txt
 model: {from: openai-community/gpt2, context: 256, dropout: 0.1}
 data: {train: ../data/tinyshakespeare/input.txt}

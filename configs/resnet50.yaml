@@ -1,4 +1,4 @@
-# ResNet-50 on folders of PNG or JPEG files, one for each class.
+# ResNet-50 on folders of image files, one for each class.
 model: {type: resnet, layers: 50, image_height: 224, channels: 3}
 data: {train: ../data/images/train, valid: ../data/images/val, crop: 16, flip: true}
 train: {epochs: 90, batch: 256}

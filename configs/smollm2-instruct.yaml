@@ -1,5 +1,4 @@
 # Tunes SmolLM2 in its own chat format, on JSON Lines of "messages", or of "prompt" and "response":
-#     hf download HuggingFaceTB/SmolLM2-135M-Instruct
 #     launch/run configs/smollm2-instruct.yaml data.train=chats.jsonl
 # For other field names, add data.prompt='{question}' data.response='{answer}'.
 model: {from: HuggingFaceTB/SmolLM2-135M-Instruct, context: 1024}

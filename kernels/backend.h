@@ -19,6 +19,36 @@ typedef enum { MPD_MEMORY_DEVICE, MPD_MEMORY_PINNED } mpd_memory;
 typedef enum { MPD_TO_DEVICE, MPD_TO_HOST, MPD_ON_DEVICE } mpd_direction;
 typedef struct mpd_event mpd_event;
 
+/* What a GPU's self-check has come to. It tries a fast path at each shape before the path's first use there.
+ */
+typedef struct {
+    bool is_on;
+    int64_t passed_shapes;
+    int64_t unchecked_shapes; /* for lack of memory */
+    int64_t wrong_kernels;    /* of a library, for which others of its kernels stand in */
+    int64_t plain_products;   /* shapes for which the library has no kernel */
+} mpd_self_check_counts;
+
+/* What a device computes with. Each entry is a name, and a state or a version. */
+enum { MPD_REPORT_ENTRIES = 8 };
+typedef struct {
+    struct mpd_report_entry {
+        const char *name;
+        char text[48];
+    } paths[MPD_REPORT_ENTRIES], libraries[MPD_REPORT_ENTRIES];
+    int path_count, library_count;
+    mpd_self_check_counts self_check;
+} mpd_device_report;
+
+/* What the self-check has found wrong, in plain bytes for the ranks to exchange. */
+typedef struct {
+    uint32_t wrong_paths;
+    int wrong_kernel_count;
+    uint64_t wrong_kernels[32];
+    uint32_t warning_kinds; /* a bit for each kind that the device has given */
+    char warning[640];      /* the gravest since the verdict was last taken, or empty */
+} mpd_verdict;
+
 typedef struct {
     void (*close)(mpd_device *);
     mpd_status (*check)(mpd_device *, mpd_error *);
@@ -44,12 +74,15 @@ typedef struct {
     void *(*native_stream)(mpd_device *, mpd_stream);   /* a cudaStream_t */
     void (*range_push)(mpd_device *, const char *name); /* for profilers */
     void (*range_pop)(mpd_device *);
-    /* While on, kernels choose and keep their algorithms but run nothing. */
-    void (*rehearse)(mpd_device *, bool on);
-    /* Tries each fast path against the plain one on small inputs. Returns a bit for each that agrees or
-     * does not apply, and reports the others. The caller ANDs the ranks' answers for use_fast_paths. */
-    uint32_t (*check_fast_paths)(mpd_device *, mpd_dtype, const mpd_notices *);
+    /* While on, kernels choose their algorithms and put them through the self-check, but run nothing, and nor
+     * do copies and fills. Pointers are not followed, and count only for their alignment. */
+    void (*set_warm_up)(mpd_device *, bool on);
+    bool (*take_verdict)(mpd_device *, mpd_verdict *);         /* returns whether it holds a warning */
+    void (*follow_verdict)(mpd_device *, const mpd_verdict *); /* drops what another rank found wrong */
+    /* For tests of the kernels themselves: keeps the allowed paths that have a bit here, and ends the
+     * self-check, which would put a sound kernel in the place of a wrong one. */
     void (*use_fast_paths)(mpd_device *, uint32_t paths);
+    void (*report)(mpd_device *, mpd_device_report *); /* fills one that starts as {0} */
 } mpd_backend;
 
 /* A back end's own state follows this struct in memory. */
@@ -66,6 +99,8 @@ struct mpd_device {
      * stream's queue is full. So a GPU counts its entries into CUDA and its exits, which makes this odd
      * within a call. Other threads read it with __atomic_load_n. */
     int64_t crossings;
+    mpd_notices notices; /* for the self-check's warnings, which any kernel may give; the opener sets it */
+    char *staging; /* pinned, from the first mpd_device_read or mpd_device_write on; `close` releases it */
 };
 
 enum { MPD_CUDA_CURRENT_GPU = -1 }; /* as local_rank: the one that is current on the calling thread */

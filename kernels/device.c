@@ -68,7 +68,10 @@ static mpd_status copy_staged(mpd_device *device, mpd_direction direction, char 
         memcpy(to, from, (size_t)bytes);
         return MPD_OK;
     }
-    char *staging = backend->allocate(device, MPD_MEMORY_PINNED, mpd_min(bytes, STAGING_BYTES));
+    /* It is kept, since pinning memory is slow and releasing it waits for every stream. */
+    if (!device->staging)
+        device->staging = backend->allocate(device, MPD_MEMORY_PINNED, STAGING_BYTES);
+    char *staging = device->staging;
     mpd_status status = staging ? MPD_OK : MPD_OUT_OF_MEMORY(error);
     for (int64_t done = 0; done < bytes && status == MPD_OK; done += STAGING_BYTES) {
         const int64_t part = mpd_min(bytes - done, STAGING_BYTES);
@@ -82,7 +85,6 @@ static mpd_status copy_staged(mpd_device *device, mpd_direction direction, char 
         if (direction == MPD_TO_HOST && status == MPD_OK)
             memcpy(to + done, staging, (size_t)part);
     }
-    backend->release(device, MPD_MEMORY_PINNED, staging);
     return status;
 }
 

@@ -4,14 +4,47 @@
 
 #include "kernels/scalar.h"
 
-typedef enum { MPD_FP16, MPD_BF16, MPD_FP32 } mpd_dtype;
+#include <assert.h>
+
+typedef struct {
+    const char *name;
+    int bytes;
+    float epsilon;  /* the step from 1 to the next value */
+    float smallest; /* the step between subnormal values */
+} mpd_dtype_traits;
+
+/* A row for each type: its constant, then its traits. */
+#define MPD_DTYPES(ROW)                                                                                      \
+    ROW(MPD_FP16, "fp16", 2, 0x1p-10F, 0x1p-24F)                                                             \
+    ROW(MPD_BF16, "bf16", 2, 0x1p-7F, 0x1p-133F)                                                             \
+    ROW(MPD_FP32, "fp32", 4, 0x1p-23F, 0x1p-149F)
+
+#define MPD_DTYPE_CONSTANT(constant, ...) constant,
+typedef enum { MPD_DTYPES(MPD_DTYPE_CONSTANT) } mpd_dtype;
+
+#define MPD_DTYPE_PLACE(constant, ...) constant##_PLACE,
+enum { MPD_DTYPES(MPD_DTYPE_PLACE) MPD_DTYPE_COUNT };
+
+/* Stands beside code that has a branch or an entry for each type, so that a new row stops the build there. */
+#define MPD_HANDLES_DTYPES(count) static_assert(MPD_DTYPE_COUNT == (count), "add the new type here")
+
+/* A switch and not an array, so that it serves in device code too and folds away for a constant type. */
+#define MPD_DTYPE_CASE(constant, ...)                                                                        \
+    case constant: {                                                                                         \
+        const mpd_dtype_traits traits = {__VA_ARGS__};                                                       \
+        return traits;                                                                                       \
+    }
+MPD_INLINE mpd_dtype_traits mpd_dtype_traits_of(mpd_dtype dtype) {
+    switch (dtype) { MPD_DTYPES(MPD_DTYPE_CASE) }
+    __builtin_unreachable();
+}
 
 MPD_INLINE int64_t mpd_dtype_bytes(mpd_dtype dtype) {
-    return dtype == MPD_FP32 ? 4 : 2;
+    return mpd_dtype_traits_of(dtype).bytes;
 }
 
 MPD_INLINE const char *mpd_dtype_name(mpd_dtype dtype) {
-    return dtype == MPD_FP16 ? "fp16" : dtype == MPD_BF16 ? "bf16" : "fp32";
+    return mpd_dtype_traits_of(dtype).name;
 }
 
 /* The address of element `index`. Like strchr, it leaves constness to the caller. */
@@ -53,6 +86,8 @@ MPD_INLINE uint16_t mpd_float_to_bf16(float value) {
         return (uint16_t)(bits >> 16 | 0x0040U);
     return (uint16_t)((bits + 0x7fffU + (bits >> 16 & 1U)) >> 16);
 }
+
+MPD_HANDLES_DTYPES(3);
 
 MPD_INLINE float mpd_load(const void *base, mpd_dtype dtype, int64_t index) {
     if (dtype == MPD_FP32)

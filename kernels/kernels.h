@@ -18,9 +18,22 @@
 
 typedef struct mpd_device mpd_device;
 
-/* GELU is the tanh form. Its derivative is taken from its input, the others' from their output. */
-typedef enum { MPD_IDENTITY, MPD_RELU, MPD_SIGMOID, MPD_TANH, MPD_GELU, MPD_LEAKY_RELU } mpd_activation;
+/* MPD_GELU is the tanh form, and MPD_GELU_ERF the exact one: x times the normal distribution function. */
+typedef enum {
+    MPD_IDENTITY,
+    MPD_RELU,
+    MPD_SIGMOID,
+    MPD_TANH,
+    MPD_GELU,
+    MPD_LEAKY_RELU,
+    MPD_GELU_ERF,
+} mpd_activation;
 #define MPD_LEAKY_SLOPE 0.2F
+
+/* Whether `saved`, from which the derivative is taken, is the activation's input. Else it is the output. */
+MPD_INLINE bool mpd_activation_saves_input(mpd_activation activation) {
+    return activation == MPD_GELU || activation == MPD_GELU_ERF;
+}
 
 typedef struct {
     const void *data;
@@ -56,7 +69,12 @@ typedef struct {
     bool add;
 } mpd_column_sums_args;
 
-/* out[s, t] = table[tokens[s, t]] + positions[t]. The caller has checked the tokens' range. */
+/* The position of a row of activations: the one given for it, or else its place in its sample. */
+MPD_INLINE int64_t mpd_row_position(const int32_t *position_ids, int64_t row, int64_t length) {
+    return position_ids ? position_ids[row] : row % length;
+}
+
+/* out[s, t] = table[tokens[s, t]] + positions[the row's position]. The caller has checked both ranges. */
 typedef struct {
     mpd_dtype dtype;
     int64_t samples, length, width;
@@ -64,16 +82,19 @@ typedef struct {
     const void *table;
     const void *positions; /* or NULL */
     void *out;
+    const int32_t *position_ids; /* [samples, length], or NULL */
 } mpd_embedding_args;
 
-/* Always adds to both gradients, in a fixed order. */
+/* Always adds to the gradients, in a fixed order. */
 typedef struct {
     mpd_dtype dtype;
     int64_t samples, length, width, vocab;
     const int32_t *tokens;
     const void *d_out;
-    float *d_table;
-    float *d_positions; /* or NULL */
+    float *d_table;              /* or NULL */
+    float *d_positions;          /* or NULL */
+    const int32_t *position_ids; /* or NULL */
+    int64_t position_count;      /* with them, the rows of d_positions */
 } mpd_embedding_backward_args;
 
 /* With a residual, sum = residual + dropout(x), rounded to dtype, is stored and is what gets normalised;
@@ -91,6 +112,7 @@ typedef struct {
     void *sum;
     void *out;
     float *statistics; /* [rows, 2]: mean, 1 / deviation */
+    bool plus_one;     /* it multiplies by 1 + weight, a sum that is never rounded to dtype */
 } mpd_norm_args;
 
 /* d_input = the norm's gradient + d_sum, and d_dropped = dropout(d_input as stored). */
@@ -106,16 +128,26 @@ typedef struct {
     void *d_input;
     void *d_dropped; /* or NULL */
     mpd_dropout dropout;
-    float *d_weight;
-    float *d_bias;    /* or NULL */
-    bool add_weights; /* for d_weight and d_bias */
+    float *d_weight, *d_bias; /* each may be NULL */
+    bool add_weights;         /* for d_weight and d_bias */
+    bool plus_one;
 } mpd_norm_backward_args;
 
-/* out = dropout(softmax(q k^T / sqrt(head_size))) v, without ever storing all the scores.
+/* What a norm adds to its weight. Of the two zeros, only the negative one changes no bit of any sum. */
+MPD_INLINE float mpd_weight_offset(bool plus_one) {
+    return plus_one ? 1 : -0.0F;
+}
+
+/* out = dropout(softmax(scale q k^T)) v, without ever storing all the scores.
  * Head h of query t of sample s starts at q[(s * query_length + t) * q_stride + h * head_size], and uses
  * key and value head h / (heads / kv_heads), which is laid out alike with key_length and kv_stride.
  * If causal, query t sees keys up to t + key_length - query_length. The dropout column is the key's
- * position. Probabilities and their gradients may be rounded to dtype ahead of a product. */
+ * position. Probabilities and their gradients may be rounded to dtype ahead of a product.
+ *
+ * `visible` narrows what each query sees to a first and a last key of its sample, both included. At least
+ * one of those keys must be left by `causal`. A sliding window keeps only the last `window` of what is left.
+ * Blocks of keys that no query nearby sees cost no work, and a key that none sees gets gradients of zero. An
+ * inf or NaN in a hidden key or value may still spread. */
 typedef struct {
     mpd_dtype dtype;
     int64_t samples, heads, kv_heads, head_size, query_length, key_length;
@@ -123,9 +155,39 @@ typedef struct {
     mpd_dropout dropout;
     const void *q, *k, *v;
     int64_t q_stride, kv_stride;
-    void *out;          /* [samples, query_length, heads * head_size] */
-    float *log_sum_exp; /* [samples, heads, query_length], of the scaled scores */
+    void *out;              /* [samples, query_length, heads * head_size] */
+    float *log_sum_exp;     /* [samples, heads, query_length], of the scaled scores */
+    const int32_t *visible; /* [samples, query_length, 2], or NULL */
+    int32_t window;         /* or 0; only if causal */
+    float scale;            /* positive; or 0, for 1 / sqrt(head_size) */
 } mpd_attention_args;
+
+MPD_INLINE float mpd_attention_scale(const mpd_attention_args *args) {
+    return args->scale > 0 ? args->scale : 1 / sqrtf((float)args->head_size);
+}
+
+/* Whether more than `causal` may hide a key. */
+MPD_INLINE bool mpd_attention_has_ranges(const mpd_attention_args *args) {
+    return args->visible || (args->window > 0 && args->window < args->key_length);
+}
+
+/* The keys that a query sees, by `causal`, `visible` and `window` together. */
+typedef struct {
+    int32_t first, last;
+} mpd_key_range;
+
+MPD_INLINE mpd_key_range mpd_keys_seen(const mpd_attention_args *args, int64_t sample, int64_t query) {
+    const int64_t later_queries = args->causal ? args->query_length - 1 - query : 0;
+    mpd_key_range range = {0, (int32_t)(args->key_length - 1 - later_queries)};
+    if (args->visible) {
+        const int32_t *pair = args->visible + 2 * (sample * args->query_length + query);
+        range.first = pair[0];
+        range.last = pair[1] < range.last ? pair[1] : range.last;
+    }
+    if (args->window > 0 && range.last - range.first >= args->window)
+        range.first = range.last - args->window + 1;
+    return range;
+}
 
 typedef struct {
     mpd_attention_args forward; /* as it ran; nothing in it is written */
@@ -134,30 +196,36 @@ typedef struct {
     float *scratch;        /* as large as log_sum_exp */
 } mpd_attention_backward_args;
 
-/* Rotary positions: in each head, elements i and i + head_size / 2 turn by the angle of (position, i). */
+/* Rotary positions: in each head, elements i and i + rotary_size / 2 turn by the angle of (position, i).
+ * Those from rotary_size on are copied. */
 typedef struct {
     mpd_dtype dtype;
-    int64_t samples, length, heads, head_size;
-    const float *table; /* [length, head_size]: a position's cosines, then its sines */
+    int64_t samples, length, heads, head_size, rotary_size;
+    const float *table; /* [positions, rotary_size]: a position's cosines, then its sines */
     bool inverse;       /* turn back: the backward pass */
     const void *x;
-    void *out; /* may be x */
+    void *out;                   /* may be x */
+    const int32_t *position_ids; /* [samples, length], or NULL */
 } mpd_rotary_args;
 
-/* out = silu(gate) * up */
+typedef enum { MPD_SWIGLU, MPD_GEGLU } mpd_gating; /* by SiLU, or by the tanh form of GELU */
+
+/* A gated linear unit: out = activation(gate) * up. */
 typedef struct {
     mpd_dtype dtype;
     int64_t count;
     const void *gate, *up;
     void *out;
-} mpd_swiglu_args;
+    mpd_gating gating;
+} mpd_glu_args;
 
 typedef struct {
     mpd_dtype dtype;
     int64_t count;
     const void *gate, *up, *d_out;
     void *d_gate, *d_up;
-} mpd_swiglu_backward_args;
+    mpd_gating gating;
+} mpd_glu_backward_args;
 
 /* out = dropout(x), forward and backward alike. out may be x. */
 typedef struct {
@@ -176,6 +244,17 @@ typedef struct {
     const float *table;
     void *out;
 } mpd_add_table_args;
+
+/* out[r, i] = factor * x[r, i] + y[r, i]. A stride of 0 repeats one row of x or y. out may be x or y, with
+ * the same stride. */
+typedef struct {
+    mpd_dtype dtype;
+    int64_t rows, width;
+    float factor;
+    const void *x, *y; /* y may be NULL */
+    void *out;
+    int64_t x_stride, y_stride, out_stride;
+} mpd_axpy_args;
 
 /* Forward, from [samples, length, width] to its mean over length. Backward, from [samples, width] to
  * `length` copies of each row, divided by length. */
@@ -211,7 +290,7 @@ MPD_INLINE int64_t mpd_window_places(mpd_window window, int64_t side) {
  *   convolve          features = the patches of `image`, with zeros around it, times the filters
  *   convolve_back     image = its gradient, given that of the features: a transposed convolution
  *   convolve_filters  weights = their gradient, in FP32, given `image` and the features' gradient
- * A patch has at most MPD_LARGEST_PATCH values, and so has size * size * filters. */
+ * A patch has at most MPD_LARGEST_PATCH values. In convolve_back, so has size * size * filters. */
 enum { MPD_LARGEST_PATCH = 1 << 17 };
 typedef struct {
     mpd_dtype dtype;
@@ -248,12 +327,13 @@ typedef struct {
     void *out;
 } mpd_batch_norm_args;
 
+/* Without `measures` the statistics are constants, so d_x takes nothing from them: a frozen batch norm. */
 typedef struct {
-    mpd_batch_norm_args forward; /* as it ran, measuring; nothing in it is written, nor `residual` read */
+    mpd_batch_norm_args forward; /* as it ran; nothing in it is written, nor `residual` read */
     const void *d_out;
     void *d_x;
     void *d_residual;         /* or NULL */
-    float *d_weight, *d_bias; /* or both NULL */
+    float *d_weight, *d_bias; /* each may be NULL */
     bool add_weights;
 } mpd_batch_norm_backward_args;
 
@@ -284,7 +364,7 @@ typedef struct {
     mpd_lstm_args forward; /* as it ran, from zeros; only the scratch is written, and `projected` is unread */
     const void *d_out;
     void *d_projected;
-    float *d_weight;
+    float *d_weight; /* or NULL */
     bool add_weight;
 } mpd_lstm_backward_args;
 
@@ -434,10 +514,11 @@ typedef struct {
     void (*attention)(mpd_device *, const mpd_attention_args *);
     void (*attention_backward)(mpd_device *, const mpd_attention_backward_args *);
     void (*rotary)(mpd_device *, const mpd_rotary_args *);
-    void (*swiglu)(mpd_device *, const mpd_swiglu_args *);
-    void (*swiglu_backward)(mpd_device *, const mpd_swiglu_backward_args *);
+    void (*glu)(mpd_device *, const mpd_glu_args *);
+    void (*glu_backward)(mpd_device *, const mpd_glu_backward_args *);
     void (*dropout)(mpd_device *, const mpd_dropout_args *);
     void (*add_table)(mpd_device *, const mpd_add_table_args *);
+    void (*axpy)(mpd_device *, const mpd_axpy_args *);
     void (*mean_pool)(mpd_device *, const mpd_mean_pool_args *);
     void (*mean_pool_backward)(mpd_device *, const mpd_mean_pool_args *);
     void (*activate)(mpd_device *, const mpd_activate_args *);

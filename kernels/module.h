@@ -1,4 +1,5 @@
-/* Code that needs CUDA or NCCL lives in modules, loaded on demand, so the program starts without them. */
+/* Code that needs CUDA, NCCL or a large library lives in modules, loaded on demand, so the program starts
+ * without them. */
 #ifndef MPD_MODULE_H
 #define MPD_MODULE_H
 
@@ -12,6 +13,9 @@ extern "C" {
  * or library, or in the folder mpdist there. The module stays loaded. Fails with MPD_BAD_INPUT and the
  * reason. */
 mpd_status mpd_module_find(const char *name, const char *symbol, const void **found, mpd_error *error);
+
+/* The same for a module that every build has, and that $MPDIST_MODULES does not replace. */
+mpd_status mpd_module_find_own(const char *name, const char *symbol, const void **found, mpd_error *error);
 
 /* Whether the file is there, without loading it. */
 bool mpd_module_exists(const char *name);

@@ -15,6 +15,7 @@ typedef enum {
     MPD_RANDOM_SAMPLING = 5,
     MPD_RANDOM_NOISE = 6,
     MPD_RANDOM_AUGMENTATION = 7,
+    MPD_RANDOM_HOLD_OUT = 8,
 } mpd_random_purpose;
 
 /* SplitMix64's output number `index` from the state `key`. The result serves as a key in turn. */

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: sbatch [--nodes N --gpus-per-node G --time T ...] launch/slurm.sbatch CONFIG [key=value...]
+# Usage: sbatch [--nodes N --gpus-per-node G --cpus-per-gpu C --mem-per-gpu M --time T ...] launch/slurm.sbatch CONFIG [key=value...]
 # Trains on the whole allocation: one rank for each task asked for, else for each GPU, else for each node.
 # Ahead of the time limit, and when preempted, the run saves and goes back in the queue. See docs/nodes.md.
 #SBATCH --job-name=mpdist
@@ -28,6 +28,8 @@ if [[ ! -f $folder/common.sh ]]; then
 fi
 # shellcheck source=launch/common.sh
 . "$folder/common.sh"
+# shellcheck source=launch/supervise.sh
+. "$launch/supervise.sh"
 need_program
 (($# > 0)) || refuse "usage: sbatch [OPTION...] launch/$name CONFIG [key=value...]"
 restarts=${MPDIST_RESTARTS:-3}
@@ -40,16 +42,24 @@ pmix=${SLURM_MPI_TYPE:-$(srun --mpi=list 2>&1 | grep -Eo 'pmix(_v[0-9]+)?' | hea
 [[ -n $pmix ]] || refuse "this Slurm lacks PMIx (srun --mpi=list); call launch/run from a batch script instead"
 srun=(srun "--mpi=$pmix" --kill-on-bad-exit=1 --cpu-bind=none --export=ALL)
 gpus=$(list_gpus "$@" | wc -l)
-((gpus == 0)) || srun+=(--gpu-bind=none) # NCCL needs every rank to see its neighbours' GPUs
+# NCCL needs every rank to see its neighbours' GPUs. Only a job that binds them gets the option, because with it
+# Slurm also unsets CUDA_VISIBLE_DEVICES, which may be all that keeps the ranks off other jobs' GPUs.
+if [[ -n ${SLURM_GPUS_PER_TASK-}${SLURM_NTASKS_PER_GPU-}${SLURM_GPU_BIND-} ||
+    ${SLURM_TRES_PER_TASK-}${SLURM_TRES_BIND-} == *gpu* ]]; then
+    srun+=(--gpu-bind=none)
+fi
 if [[ -z ${SLURM_NTASKS-} ]] && ((gpus > 1)); then
-    srun+=("--ntasks=$((gpus * SLURM_JOB_NUM_NODES))" "--ntasks-per-node=$gpus" --overcommit)
+    srun+=("--ntasks=$((gpus * SLURM_JOB_NUM_NODES))" "--ntasks-per-node=$gpus")
+    if ((SLURM_CPUS_ON_NODE < gpus)); then
+        say "warning: $gpus ranks share $SLURM_CPUS_ON_NODE CPU(s) on each node, which starves the GPUs;" \
+            "submit with --cpus-per-gpu 8 --mem-per-gpu 64G, or what the nodes have"
+        srun+=(--overcommit)
+    fi
 fi
 
 end_reason() {
     local folder
-    folder=$(run_setting dir "$@")
-    [[ -f $1 ]] || shift
-    folder=$(plain_path "${folder:-runs/$(config_name "${1-}")}")
+    folder=$(run_setting dir "$@" 2>/dev/null) || true
     if [[ -f $folder/metrics.jsonl ]]; then
         tail -n 1 "$folder/metrics.jsonl" | sed -nE 's/.*"reason": *"([a-z_]+)".*/\1/p'
     elif ((code == 0)); then

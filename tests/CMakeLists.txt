@@ -12,10 +12,15 @@ endfunction()
 function(mpdist_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
-                       ENVIRONMENT "MPDIST=${PROJECT_BINARY_DIR}/bin/mpdist")
+                       ENVIRONMENT "MPDIST=${PROJECT_BINARY_DIR}/bin/mpdist;HF_HUB_OFFLINE=1")
 endfunction()
 
 mpdist_subfolders(library kernels emulator bench faults fuzz)
+
+foreach(tool dump_rows encode_chats)
+  add_executable(${tool} parity/${tool}.c)
+  target_link_libraries(${tool} PRIVATE mpd_data)
+endforeach()
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
@@ -23,6 +28,7 @@ foreach(source ${unit_tests})
   mpdist_test_program(${name} ${source})
   mpdist_test(unit/${name} ${name})
 endforeach()
+target_compile_definitions(test_jinja PRIVATE MPDIST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # A file's line "/* ranks: 1 3 8 */" gives the numbers of ranks that it runs on.
 file(GLOB rank_tests CONFIGURE_DEPENDS ranks/test_*.c)

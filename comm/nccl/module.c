@@ -114,6 +114,12 @@ static void end(mpd_nccl *nccl, bool finalized) {
     free(nccl);
 }
 
+static int version(void) {
+    int code = 0;
+    ncclGetVersion(&code);
+    return code;
+}
+
 __attribute__((visibility("default"))) const mpd_nccl_table mpd_nccl_module = {
     .make_id = make_id,
     .connect = connect_ranks,
@@ -121,4 +127,5 @@ __attribute__((visibility("default"))) const mpd_nccl_table mpd_nccl_module = {
     .check = check,
     .finalize = finalize,
     .end = end,
+    .version = version,
 };

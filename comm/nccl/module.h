@@ -3,7 +3,7 @@
 #ifndef MPD_NCCL_MODULE_H
 #define MPD_NCCL_MODULE_H
 
-#include "comm/transport.h"
+#include "comm/collective.h"
 
 typedef struct mpd_nccl mpd_nccl;
 
@@ -27,6 +27,8 @@ typedef struct {
 
     /* Frees it. Unless it was finalized, this aborts whatever is running. */
     void (*end)(mpd_nccl *nccl, bool finalized);
+
+    int (*version)(void); /* 22809 for 2.28.9 */
 } mpd_nccl_table;
 
 #endif

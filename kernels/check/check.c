@@ -1,4 +1,5 @@
 /* Naming, running and timing a case. */
+#include "kernels/check/check.h"
 #include "kernels/check/trial.h"
 
 #include <inttypes.h>
@@ -20,8 +21,9 @@ void mpd_check_name(const mpd_check_case *row, mpd_dtype dtype, char name[MPD_CH
         "causal",       "dropout",      "in_place", "test_only",   "round_master", "with_fp16",
         "with_bf16",    "with_fp32",    "strided",  "unaligned",   "wide",         "subnormal",
         "overflowing",  "nan",          "inf",      "every_value", "leaky_relu",   "given",
-        "heavy"};
-    _Static_assert(HEAVY == 1 << (MPD_COUNT_OF(flags) - 1), "a name for each flag");
+        "heavy",        "gelu_erf",     "frozen",   "broadcast",   "position_ids", "plus_one",
+        "scaled",       "sliding"};
+    _Static_assert(SLIDING == (uint64_t)1 << (MPD_COUNT_OF(flags) - 1), "a name for each flag");
     name[0] = '\0';
     append(name, "", row->kernel);
     int sizes = MPD_CHECK_SIZES;
@@ -66,9 +68,9 @@ static mpd_status run_against(const mpd_trial *reference, mpd_device *device, mp
 }
 
 /* A choice of the fast path that forgets one pointer shows only when that one alone is unaligned. */
-static mpd_status run_each_unaligned(const mpd_trial *reference, mpd_device *device) {
+static mpd_status run_each_unaligned(const mpd_trial *reference, mpd_device *device, mpd_check_mode mode) {
     for (int i = 0; i < reference->count; i++) {
-        const mpd_status status = run_against(reference, device, MPD_CHECK_CLOSE, 1U << i);
+        const mpd_status status = run_against(reference, device, mode, 1U << i);
         if (status != MPD_OK) {
             mpd_error_prefix(reference->error, "with only %s unaligned: ", reference->buffers[i].name);
             return status;
@@ -95,8 +97,8 @@ mpd_status mpd_check_run(const mpd_check_case *row, mpd_dtype dtype, mpd_check_m
         status = run_against(&wanted, device, mode, wanted.unaligned);
     else
         mpd_error_prefix(error, "on the reference (%s): ", reference->name);
-    if (status == MPD_OK && wanted.unaligned && mode == MPD_CHECK_CLOSE)
-        status = run_each_unaligned(&wanted, device);
+    if (status == MPD_OK && wanted.unaligned && mode != MPD_CHECK_SAME_BITS)
+        status = run_each_unaligned(&wanted, device, mode);
     mpd_trial_release(&wanted);
     return name_failure(status, &wanted);
 }

@@ -4,17 +4,9 @@
 #define MPD_CHECK_H
 
 #include "kernels/backend.h"
+#include "kernels/check/case.h"
 
-enum { MPD_CHECK_SIZES = 8, MPD_CHECK_NAME_BYTES = 160 };
-
-typedef struct mpd_trial mpd_trial;
-
-typedef struct {
-    const char *kernel;
-    void (*call)(mpd_trial *);
-    int64_t sizes[MPD_CHECK_SIZES]; /* cases.c says what they mean to each kernel */
-    uint64_t flags;
-} mpd_check_case;
+enum { MPD_CHECK_NAME_BYTES = 160 };
 
 /* NULL past the last. Every case suits every dtype. */
 const mpd_check_case *mpd_check_case_at(int index);
@@ -27,11 +19,6 @@ bool mpd_check_is_heavy(const mpd_check_case *row);
 
 /* As "matmul 33x17x65 b_transposed bias fp16". */
 void mpd_check_name(const mpd_check_case *row, mpd_dtype dtype, char name[MPD_CHECK_NAME_BYTES]);
-
-typedef enum {
-    MPD_CHECK_CLOSE,    /* within what the contract allows for rounding */
-    MPD_CHECK_SAME_BITS /* for two devices with the same kernels, or one device twice */
-} mpd_check_mode;
 
 /* Runs the case on both devices. Fails, naming the case, the buffer and the element, if their results
  * differ or either changes a byte that is not an output. */

@@ -36,8 +36,10 @@ typedef struct {
     const mpd_trial_buffer *buffer;
     const void *got, *wanted;
     bool same_bits;
-    double noise;   /* FP32's, relative */
-    double epsilon; /* the relative step of a 16-bit result; else 0 */
+    bool both_round;     /* so each may be off by the tolerance, to either side */
+    bool wanted_spreads; /* an inf or NaN may have reached more of `wanted` than it must */
+    double noise;        /* FP32's, relative */
+    double epsilon;      /* the relative step of a 16-bit result; else 0 */
     double scale;
 } comparison;
 
@@ -53,6 +55,15 @@ static double largest_finite(const mpd_trial_buffer *buffer, const void *data) {
     return largest;
 }
 
+static bool is_all_finite(const mpd_trial_buffer *buffer, const void *data) {
+    const mpd_extent extent = buffer->extent;
+    for (int64_t row = 0; row < extent.rows; row++)
+        for (int64_t column = 0; column < extent.width; column++)
+            if (!mpd_is_finite(mpd_load(data, buffer->dtype, row * extent.stride + column)))
+                return false;
+    return true;
+}
+
 static double noise_at(const comparison *c, float wanted) {
     return c->noise * (c->scale + fabsf(wanted));
 }
@@ -61,7 +72,7 @@ static double tolerance_at(const comparison *c, float wanted) {
     if (c->same_bits || c->buffer->expect == SAME_VALUES)
         return 0;
     const double binade = mpd_bits_float(mpd_float_bits(wanted) & 0x7f800000U);
-    const double step = fmax(c->epsilon * binade, c->buffer->precision == MPD_FP16 ? 0x1p-24 : 0);
+    const double step = fmax(c->epsilon * binade, mpd_dtype_traits_of(c->buffer->precision).smallest);
     return step + noise_at(c, wanted) + (c->buffer->expect == ROUNDED_OFTEN ? c->epsilon * c->scale : 0);
 }
 
@@ -72,8 +83,10 @@ static bool agrees(const comparison *c, float got, float wanted) {
         return false;
     if (mpd_is_finite(got) && mpd_is_finite(wanted))
         return fabs((double)got - wanted) <= tolerance_at(c, wanted);
-    if (mpd_is_finite(got) || !has(c->trial, WITH_NAN | WITH_INF))
+    if (!has(c->trial, WITH_NAN | WITH_INF))
         return false;
+    if (mpd_is_finite(got))
+        return c->wanted_spreads;
     /* Whether an inf stays one or turns into NaN can depend on the order of operations. */
     return mpd_is_finite(wanted) ? c->trial->spreads : c->buffer->expect != SAME_VALUES;
 }
@@ -102,8 +115,12 @@ static mpd_status judge_totals(const comparison *c, totals sum, mpd_error *error
 static mpd_status compare_floats(comparison *c, mpd_error *error) {
     const mpd_trial_buffer *buffer = c->buffer;
     const mpd_extent extent = buffer->extent;
-    c->epsilon = buffer->precision == MPD_FP16 ? 0x1p-10 : buffer->precision == MPD_BF16 ? 0x1p-7 : 0;
+    /* FP32's rounding is part of the noise. */
+    c->epsilon = buffer->precision == MPD_FP32 ? 0 : mpd_dtype_traits_of(buffer->precision).epsilon;
+    c->epsilon *= c->both_round && buffer->expect == ROUNDED_OFTEN ? 2 : 1;
     c->scale = buffer->scale > 0 ? buffer->scale : largest_finite(buffer, c->wanted);
+    /* Two back ends may spread it to different places, but it must show in both. */
+    c->wanted_spreads = c->both_round && c->trial->spreads && !is_all_finite(buffer, c->got);
     totals sum = {0};
     for (int64_t row = 0; row < extent.rows; row++)
         for (int64_t column = 0; column < extent.width; column++) {
@@ -113,7 +130,7 @@ static mpd_status compare_floats(comparison *c, mpd_error *error) {
                 return MPD_FAIL(error, MPD_FAILED,
                                 "%s[%" PRId64 ", %" PRId64 "] is %.9g, not %.9g within %.3g", buffer->name,
                                 row, column, got, wanted, tolerance_at(c, wanted));
-            if (!mpd_is_finite(got))
+            if (!mpd_is_finite(got) || !mpd_is_finite(wanted))
                 continue;
             const double difference = fabs((double)got - wanted);
             sum.tipped += difference > noise_at(c, wanted);
@@ -155,6 +172,7 @@ mpd_status mpd_trial_compare(const mpd_trial *trial, const mpd_trial *reference,
                         .got = buffer->after + buffer->offset,
                         .wanted = reference->buffers[i].after + reference->buffers[i].offset,
                         .same_bits = mode == MPD_CHECK_SAME_BITS,
+                        .both_round = mode == MPD_CHECK_PEERS,
                         .noise = FLT_EPSILON * (8 + 2 * sqrt((double)trial->terms))};
         if (buffer->expect == SAME_BYTES || (buffer->expect == SAME_SUM && c.same_bits))
             MPD_TRY(compare_bytes(&c, error));

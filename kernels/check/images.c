@@ -159,11 +159,11 @@ void mpd_try_batch_norm_backward(mpd_trial *t) {
         args.forward.residual = mpd_trial_output(t, "unread", t->dtype, all, UNCHANGED, false);
         args.d_residual = mpd_trial_output(t, "d_residual", t->dtype, all, ROUNDED_ONCE, false);
     }
-    if (has(t, OPTIONAL)) {
-        const double scale = 2 * deviation * sqrt((double)all.rows);
+    const double scale = 2 * deviation * sqrt((double)all.rows);
+    if (has(t, OPTIONAL))
         args.d_weight = column_output(t, "d_weight", scale, args.add_weights);
+    if (has(t, BIAS))
         args.d_bias = column_output(t, "d_bias", scale, args.add_weights);
-    }
     while (mpd_trial_next(t)) {
         if (t->round == 1)
             t->kernels->batch_norm(t->device, &forward);

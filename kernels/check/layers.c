@@ -24,9 +24,9 @@ void mpd_try_matmul(mpd_trial *t) {
         args.saved = mpd_trial_saved(t, args.out_dtype, out);
     if (has(t, OPTIONAL))
         args.preactivation = mpd_trial_output(t, "preactivation", args.out_dtype, out, ROUNDED_ONCE, false);
-    args.out =
-        mpd_trial_output(t, "out", args.out_dtype, out,
-                         has(t, SIGMOID | TANH | GELU | LEAKY_RELU) ? ROUNDED_OFTEN : ROUNDED_ONCE, args.add);
+    args.out = mpd_trial_output(
+        t, "out", args.out_dtype, out,
+        has(t, SIGMOID | TANH | GELU | GELU_ERF | LEAKY_RELU) ? ROUNDED_OFTEN : ROUNDED_ONCE, args.add);
     t->terms = k;
     while (mpd_trial_next(t))
         t->kernels->matmul(t->device, &args);
@@ -42,13 +42,22 @@ void mpd_try_column_sums(mpd_trial *t) {
         t->kernels->column_sums(t->device, &args);
 }
 
+int64_t mpd_trial_positions(mpd_trial *t, const int32_t **ids) {
+    const int64_t length = t->sizes[1], count = length / 2 + 1;
+    if (!has(t, POSITION_IDS))
+        return length;
+    *ids = mpd_trial_indices(t, "position_ids", t->sizes[0] * length, count);
+    return count;
+}
+
 void mpd_try_embedding(mpd_trial *t) {
     mpd_embedding_args args = {t->dtype, t->sizes[0], t->sizes[1], .width = t->sizes[2]};
     const int64_t rows = args.samples * args.length, vocab = t->sizes[3];
     args.tokens = mpd_trial_indices(t, "tokens", rows, vocab);
+    const int64_t positions = mpd_trial_positions(t, &args.position_ids);
     args.table = mpd_trial_subject(t, "table", t->dtype, dense(vocab, args.width), 0, 1);
     if (has(t, BIAS))
-        args.positions = mpd_trial_subject(t, "positions", t->dtype, dense(args.length, args.width), 0, 1);
+        args.positions = mpd_trial_subject(t, "positions", t->dtype, dense(positions, args.width), 0, 1);
     args.out = mpd_trial_output(t, "out", t->dtype, dense(rows, args.width), SAME_VALUES, false);
     while (mpd_trial_next(t))
         t->kernels->embedding(t->device, &args);
@@ -59,12 +68,14 @@ void mpd_try_embedding_backward(mpd_trial *t) {
                                         .vocab = t->sizes[3]};
     const int64_t rows = args.samples * args.length;
     args.tokens = mpd_trial_indices(t, "tokens", rows, args.vocab);
+    args.position_count = mpd_trial_positions(t, &args.position_ids);
     args.d_out = mpd_trial_subject(t, "d_out", t->dtype, dense(rows, args.width), 0, 1);
-    args.d_table =
-        mpd_trial_output(t, "d_table", MPD_FP32, dense(args.vocab, args.width), ROUNDED_ONCE, true);
+    if (!has(t, FROZEN))
+        args.d_table =
+            mpd_trial_output(t, "d_table", MPD_FP32, dense(args.vocab, args.width), ROUNDED_ONCE, true);
     if (has(t, BIAS))
-        args.d_positions =
-            mpd_trial_output(t, "d_positions", MPD_FP32, dense(args.length, args.width), ROUNDED_ONCE, true);
+        args.d_positions = mpd_trial_output(t, "d_positions", MPD_FP32,
+                                            dense(args.position_count, args.width), ROUNDED_ONCE, true);
     t->terms = rows;
     while (mpd_trial_next(t))
         t->kernels->embedding_backward(t->device, &args);
@@ -78,11 +89,12 @@ static mpd_norm_args norm_args(mpd_trial *t, bool x_is_subject) {
                           t->sizes[2],
                           has(t, RMS),
                           1e-3F,
-                          .dropout = mpd_trial_dropout(t, 0.75F)};
+                          .dropout = mpd_trial_dropout(t, 0.75F),
+                          .plus_one = has(t, PLUS_ONE)};
     const mpd_extent all = dense(args.samples * args.length, args.width);
     args.x = (x_is_subject ? mpd_trial_subject : mpd_trial_input)(t, "x", t->dtype, all,
                                                                   has(t, WIDE) ? 32 : 0.5F, 1);
-    args.weight = mpd_trial_input(t, "weight", t->dtype, dense(1, args.width), 1, 0.5F);
+    args.weight = mpd_trial_input(t, "weight", t->dtype, dense(1, args.width), args.plus_one ? 0 : 1, 0.5F);
     if (has(t, BIAS))
         args.bias = mpd_trial_input(t, "bias", t->dtype, dense(1, args.width), 0, 1);
     if (has(t, RESIDUAL)) {
@@ -113,14 +125,17 @@ void mpd_try_norm_backward(mpd_trial *t) {
                                    forward.weight,
                                    forward.statistics,
                                    .dropout = forward.dropout,
-                                   .add_weights = has(t, ADD)};
+                                   .add_weights = has(t, ADD),
+                                   .plus_one = forward.plus_one};
     args.d_out = mpd_trial_subject(t, "d_out", t->dtype, all, 0, 1);
     args.d_input = mpd_trial_output(t, "d_input", t->dtype, all, ROUNDED_ONCE, has(t, IN_PLACE));
     if (has(t, IN_PLACE | RESIDUAL))
         args.d_sum = has(t, IN_PLACE) ? args.d_input : mpd_trial_input(t, "d_sum", t->dtype, all, 0, 1);
     if (has(t, OPTIONAL))
         args.d_dropped = mpd_trial_output(t, "d_dropped", t->dtype, all, ROUNDED_ONCE, false);
-    args.d_weight = mpd_trial_output(t, "d_weight", MPD_FP32, dense(1, all.width), ROUNDED_ONCE, has(t, ADD));
+    if (!has(t, FROZEN))
+        args.d_weight =
+            mpd_trial_output(t, "d_weight", MPD_FP32, dense(1, all.width), ROUNDED_ONCE, has(t, ADD));
     if (has(t, BIAS))
         args.d_bias = mpd_trial_output(t, "d_bias", MPD_FP32, dense(1, all.width), ROUNDED_ONCE, has(t, ADD));
     while (mpd_trial_next(t)) {
@@ -138,6 +153,59 @@ static mpd_extent keys_of(const mpd_trial *t) {
     return mpd_trial_strided(t, t->sizes[0] * t->sizes[5], t->sizes[2] * t->sizes[3]);
 }
 
+/* A window around the query's own key, within documents that start elsewhere in each sample. With GIVEN,
+ * short ranges in no order, which leave all but the first third of the keys unseen. */
+static mpd_key_range range_for(const mpd_trial *t, int64_t sample, int64_t query, bool windowed) {
+    const int64_t keys = t->sizes[5], own = query + keys - t->sizes[4];
+    if (has(t, GIVEN)) {
+        const uint64_t random = mpd_random((uint64_t)sample, (uint64_t)query);
+        const int64_t first = (int64_t)(random >> 8) % (keys / 3);
+        return (mpd_key_range){(int32_t)mpd_min(first, own), (int32_t)(first + (int64_t)(random % 8))};
+    }
+    const int64_t window = t->sizes[6] && windowed ? t->sizes[6] : keys,
+                  document = t->sizes[7] ? t->sizes[7] : 2 * keys;
+    const int64_t start = own - (own + 13 * sample) % document;
+    return (mpd_key_range){(int32_t)mpd_max(0, mpd_max(start, own - window)),
+                           (int32_t)mpd_min(keys - 1, mpd_min(start + document - 1, own + window))};
+}
+
+static bool has_ranges(const mpd_trial *t) {
+    return t->sizes[6] || t->sizes[7] || has(t, GIVEN);
+}
+
+/* With SLIDING, the window is the kernel's own argument, and `visible` holds only the rest. */
+static bool has_visible(const mpd_trial *t) {
+    return (t->sizes[6] && !has(t, SLIDING)) || t->sizes[7] || has(t, GIVEN);
+}
+
+static const int32_t *visible_input(mpd_trial *t) {
+    const int64_t rows = t->sizes[0] * t->sizes[4];
+    const int32_t *on_device = mpd_trial_indices(t, "visible", 2 * rows, 1);
+    mpd_key_range *ranges = mpd_trial_content(t);
+    for (int64_t row = 0; ranges && row < rows; row++)
+        ranges[row] = range_for(t, row / t->sizes[4], row % t->sizes[4], !has(t, SLIDING));
+    return on_device;
+}
+
+/* Puts NaN in the keys or values just declared, where they lie further than any kernel's block from all that
+ * the queries see. A kernel that only masks those blocks, and does not skip them, then fails. */
+static void poison_distant_keys(mpd_trial *t) {
+    enum { LARGEST_BLOCK = 256 };
+    const mpd_extent extent = keys_of(t);
+    void *data = has_ranges(t) ? mpd_trial_content(t) : NULL;
+    for (int64_t sample = 0; data && sample < t->sizes[0]; sample++) {
+        int64_t first = t->sizes[5], last = 0;
+        for (int64_t query = 0; query < t->sizes[4]; query++) {
+            const mpd_key_range range = range_for(t, sample, query, true);
+            first = mpd_min(first, range.first);
+            last = mpd_max(last, range.last);
+        }
+        for (int64_t key = 0; key < t->sizes[5]; key++)
+            if (key <= first - LARGEST_BLOCK || key >= last + LARGEST_BLOCK)
+                mpd_store(data, t->dtype, (sample * t->sizes[5] + key) * extent.stride, NAN);
+    }
+}
+
 static mpd_attention_args attention_args(mpd_trial *t, bool has_subject) {
     const int64_t *sizes = t->sizes;
     const mpd_extent queries = queries_of(t), keys = keys_of(t);
@@ -151,12 +219,18 @@ static mpd_attention_args attention_args(mpd_trial *t, bool has_subject) {
                                has(t, CAUSAL),
                                mpd_trial_dropout(t, 0.2F),
                                .q_stride = queries.stride,
-                               .kv_stride = keys.stride};
+                               .kv_stride = keys.stride,
+                               .window = has(t, SLIDING) ? (int32_t)sizes[6] : 0,
+                               .scale = has(t, SCALED) ? 0.3F : 0};
     const bool v_is_subject = has_subject && has(t, SUBNORMAL | WITH_INF);
     args.q = (has_subject && !v_is_subject ? mpd_trial_subject : mpd_trial_input)(t, "q", t->dtype, queries,
                                                                                   0, has(t, WIDE) ? 40 : 1);
     args.k = mpd_trial_input(t, "k", t->dtype, keys, 0, 1);
+    poison_distant_keys(t);
     args.v = (v_is_subject ? mpd_trial_subject : mpd_trial_input)(t, "v", t->dtype, keys, 0, 1);
+    poison_distant_keys(t);
+    if (has_visible(t))
+        args.visible = visible_input(t);
     args.log_sum_exp = mpd_trial_output(
         t, "log_sum_exp", MPD_FP32, dense(args.samples * args.heads, args.query_length), ROUNDED_ONCE, false);
     args.out = mpd_trial_output(t, "out", t->dtype, dense(queries.rows, queries.width), ROUNDED_OFTEN, false);

@@ -2,9 +2,15 @@
 #include "kernels/check/trial.h"
 
 void mpd_try_rotary(mpd_trial *t) {
-    mpd_rotary_args args = {t->dtype,    t->sizes[0], t->sizes[1],
-                            t->sizes[2], t->sizes[3], .inverse = has(t, BACKWARD)};
-    args.table = mpd_trial_input(t, "table", MPD_FP32, dense(args.length, args.head_size), 0, 0.57F);
+    mpd_rotary_args args = {t->dtype,
+                            t->sizes[0],
+                            t->sizes[1],
+                            t->sizes[2],
+                            t->sizes[3],
+                            t->sizes[4] ? t->sizes[4] : t->sizes[3],
+                            .inverse = has(t, BACKWARD)};
+    const int64_t positions = mpd_trial_positions(t, &args.position_ids);
+    args.table = mpd_trial_input(t, "table", MPD_FP32, dense(positions, args.rotary_size), 0, 0.57F);
     void *x = mpd_trial_subject(t, "x", t->dtype,
                                 dense(args.samples * args.length, args.heads * args.head_size), 0, 1);
     args.x = x;
@@ -19,24 +25,26 @@ static const void *gate_input(mpd_trial *t) {
                                                               has(t, WIDE) ? 100 : 2);
 }
 
-void mpd_try_swiglu(mpd_trial *t) {
+void mpd_try_glu(mpd_trial *t) {
     const mpd_extent all = dense(1, t->sizes[0]);
-    mpd_swiglu_args args = {t->dtype, all.width, .gate = gate_input(t)};
+    mpd_glu_args args = {t->dtype, all.width, .gate = gate_input(t),
+                         .gating = has(t, GELU) ? MPD_GEGLU : MPD_SWIGLU};
     args.up = (has(t, WITH_NAN) ? mpd_trial_input : mpd_trial_subject)(t, "up", t->dtype, all, 0, 1);
     args.out = mpd_trial_output(t, "out", t->dtype, all, ROUNDED_ONCE, false);
     while (mpd_trial_next(t))
-        t->kernels->swiglu(t->device, &args);
+        t->kernels->glu(t->device, &args);
 }
 
-void mpd_try_swiglu_backward(mpd_trial *t) {
+void mpd_try_glu_backward(mpd_trial *t) {
     const mpd_extent all = dense(1, t->sizes[0]);
-    mpd_swiglu_backward_args args = {t->dtype, all.width, .gate = gate_input(t)};
+    mpd_glu_backward_args args = {t->dtype, all.width, .gate = gate_input(t),
+                                  .gating = has(t, GELU) ? MPD_GEGLU : MPD_SWIGLU};
     args.up = mpd_trial_input(t, "up", t->dtype, all, 0, 1);
     args.d_out = (has(t, WITH_NAN) ? mpd_trial_input : mpd_trial_subject)(t, "d_out", t->dtype, all, 0, 1);
     args.d_gate = mpd_trial_output(t, "d_gate", t->dtype, all, ROUNDED_ONCE, false);
     args.d_up = mpd_trial_output(t, "d_up", t->dtype, all, ROUNDED_ONCE, false);
     while (mpd_trial_next(t))
-        t->kernels->swiglu_backward(t->device, &args);
+        t->kernels->glu_backward(t->device, &args);
 }
 
 void mpd_try_dropout(mpd_trial *t) {
@@ -59,6 +67,36 @@ void mpd_try_add_table(mpd_trial *t) {
     args.out = mpd_trial_result(t, x, SAME_VALUES);
     while (mpd_trial_next(t))
         t->kernels->add_table(t->device, &args);
+}
+
+/* x is the subject, and y is there with RESIDUAL. IN_PLACE writes over the last of them, and BROADCAST
+ * repeats one row of it. Strided ones each have a gap of their own. */
+void mpd_try_axpy(mpd_trial *t) {
+    const mpd_extent out = mpd_trial_strided(t, t->sizes[0], t->sizes[1]);
+    const int64_t gap = out.stride - out.width;
+    const mpd_extent first = {out.rows, out.width, out.width + 2 * gap};
+    const mpd_extent last = has(t, BROADCAST)  ? (mpd_extent){1, out.width, 0}
+                            : has(t, IN_PLACE) ? out
+                                               : (mpd_extent){out.rows, out.width, out.width + 3 * gap};
+    const mpd_extent x = has(t, RESIDUAL) ? first : last;
+    const bool scales = t->sizes[2] != 0;
+    mpd_axpy_args args = {t->dtype,
+                          out.rows,
+                          out.width,
+                          scales ? (float)t->sizes[2] / 7 : 1,
+                          .x_stride = x.stride,
+                          .y_stride = last.stride,
+                          .out_stride = out.stride};
+    args.x = args.out = mpd_trial_subject(t, "x", t->dtype, x, 0, 1);
+    if (has(t, RESIDUAL))
+        args.y = args.out = mpd_trial_input(t, "y", t->dtype, last, 0, mpd_trial_subject_deviation(t));
+    const mpd_expectation expect = scales ? ROUNDED_ONCE : SAME_VALUES;
+    if (has(t, IN_PLACE))
+        mpd_trial_last(t)->expect = expect;
+    else
+        args.out = mpd_trial_output(t, "out", t->dtype, out, expect, false);
+    while (mpd_trial_next(t))
+        t->kernels->axpy(t->device, &args);
 }
 
 static mpd_mean_pool_args pool_args(mpd_trial *t, int64_t from_length, int64_t to_length) {

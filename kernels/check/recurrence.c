@@ -50,7 +50,8 @@ void mpd_try_lstm_backward(mpd_trial *t) {
     args.d_out = mpd_trial_subject(t, "d_out", t->dtype, dense(rows, width), 0, 1);
     args.d_projected =
         mpd_trial_output(t, "d_projected", t->dtype, dense(rows, 4 * width), ROUNDED_OFTEN, false);
-    args.d_weight = recurrent_output(t, "d_weight", MPD_FP32, dense(4 * width, width), args.add_weight);
+    if (!has(t, FROZEN))
+        args.d_weight = recurrent_output(t, "d_weight", MPD_FP32, dense(4 * width, width), args.add_weight);
     t->terms += rows;
     t->spreads = true; /* the zeros before the first position may be multiplied, or left out */
     while (mpd_trial_next(t)) {

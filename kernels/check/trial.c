@@ -22,7 +22,7 @@ mpd_activation mpd_trial_activation(const mpd_trial *trial) {
         return has(trial, RELU) ? MPD_RELU : MPD_LEAKY_RELU;
     if (has(trial, SIGMOID | TANH))
         return has(trial, SIGMOID) ? MPD_SIGMOID : MPD_TANH;
-    return has(trial, GELU) ? MPD_GELU : MPD_IDENTITY;
+    return has(trial, GELU) ? MPD_GELU : has(trial, GELU_ERF) ? MPD_GELU_ERF : MPD_IDENTITY;
 }
 
 float mpd_trial_subject_deviation(const mpd_trial *trial) {
@@ -147,7 +147,7 @@ void *mpd_trial_output(mpd_trial *trial, const char *name, mpd_dtype dtype, mpd_
 }
 
 const void *mpd_trial_saved(mpd_trial *trial, mpd_dtype dtype, mpd_extent extent) {
-    if (has(trial, GELU))
+    if (mpd_activation_saves_input(mpd_trial_activation(trial)))
         return mpd_trial_input(trial, "saved", dtype, extent, 0, has(trial, WIDE) ? 100 : 2);
     if (has(trial, SIGMOID))
         return mpd_trial_input(trial, "saved", dtype, extent, 0.5F, 0.28F);

@@ -8,7 +8,8 @@
 #ifndef MPD_CHECK_TRIAL_H
 #define MPD_CHECK_TRIAL_H
 
-#include "kernels/check/check.h"
+#include "kernels/backend.h"
+#include "kernels/check/case.h"
 
 /* A case's flags, in the order of their names in check.c. */
 enum {
@@ -45,6 +46,14 @@ enum {
     GIVEN = 1 << 29, /* statistics, or a first state, that the kernel would otherwise make */
     HEAVY = 1 << 30,
 };
+/* An enum has no room for more. */
+#define GELU_ERF ((uint64_t)1 << 31)
+#define FROZEN ((uint64_t)1 << 32) /* the weight or table takes no gradient */
+#define BROADCAST ((uint64_t)1 << 33)
+#define POSITION_IDS ((uint64_t)1 << 34)
+#define PLUS_ONE ((uint64_t)1 << 35)
+#define SCALED ((uint64_t)1 << 36)
+#define SLIDING ((uint64_t)1 << 37)
 
 typedef enum {
     UNCHANGED, /* an input */
@@ -130,6 +139,9 @@ void *mpd_trial_content(mpd_trial *trial);
 void mpd_trial_fill(mpd_trial *trial, float mean, float deviation);
 void mpd_trial_fill_subject(mpd_trial *trial, float mean, float deviation);
 
+/* The rows of a table of positions. With POSITION_IDS they are fewer than a sample's, and *ids is set. */
+int64_t mpd_trial_positions(mpd_trial *trial, const int32_t **ids);
+
 /* What a forward pass could have kept for the derivative of the case's activation. */
 const void *mpd_trial_saved(mpd_trial *trial, mpd_dtype dtype, mpd_extent extent);
 
@@ -173,10 +185,11 @@ void mpd_try_lstm_backward(mpd_trial *trial);
 
 /* pointwise.c */
 void mpd_try_rotary(mpd_trial *trial);
-void mpd_try_swiglu(mpd_trial *trial);
-void mpd_try_swiglu_backward(mpd_trial *trial);
+void mpd_try_glu(mpd_trial *trial);
+void mpd_try_glu_backward(mpd_trial *trial);
 void mpd_try_dropout(mpd_trial *trial);
 void mpd_try_add_table(mpd_trial *trial);
+void mpd_try_axpy(mpd_trial *trial);
 void mpd_try_mean_pool(mpd_trial *trial);
 void mpd_try_mean_pool_backward(mpd_trial *trial);
 void mpd_try_activate(mpd_trial *trial);

@@ -1,5 +1,5 @@
 target_sources(mpd_kernels PRIVATE device.c memory.c processor.c threads.c)
-target_link_libraries(mpd_kernels PRIVATE OpenMP::OpenMP_C)
+target_link_libraries(mpd_kernels PRIVATE OpenMP::OpenMP_C Threads::Threads)
 
 # The kernels in simd/ are compiled once for each instruction set, with the flags that follow its name.
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.c)

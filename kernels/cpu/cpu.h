@@ -4,7 +4,12 @@
 
 #include "kernels/backend.h"
 
+#include <sched.h>
+
 mpd_status mpd_cpu_open(const mpd_device_options *options, mpd_device **device, mpd_error *error);
 int64_t mpd_cpu_workspace_bytes(int threads);
+
+/* The cores on which this process may run its threads. None if the system does not say. */
+void mpd_cpu_allowed_cores(cpu_set_t *cores);
 
 #endif

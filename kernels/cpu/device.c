@@ -11,8 +11,8 @@ static void close_device(mpd_device *device) {
     mpd_cpu *cpu = mpd_cpu_of(device);
     if (!cpu)
         return;
+    mpd_cpu_pool_destroy(cpu->pool);
     free(cpu->workspace);
-    free(cpu->queues);
     free(cpu);
 }
 
@@ -112,11 +112,13 @@ mpd_status mpd_cpu_open(const mpd_device_options *options, mpd_device **device, 
     cpu->device = (mpd_device){
         .backend = &backend, .kernels = &cpu->kernels, .kind = MPD_DEVICE_CPU, .threads = threads};
     cpu->workspace = mpd_cpu_allocate(&cpu->device, MPD_MEMORY_DEVICE, mpd_cpu_workspace_bytes(threads));
-    cpu->queues = mpd_cpu_allocate(&cpu->device, MPD_MEMORY_DEVICE, threads * (int64_t)sizeof *cpu->queues);
-    if (!cpu->workspace || !cpu->queues) {
+    const mpd_status status =
+        cpu->workspace
+            ? mpd_cpu_pool_create(threads, cpu->workspace, &cpu->pool, error)
+            : MPD_FAIL(error, MPD_BAD_INPUT, "no memory for the workspace of %d threads; use fewer", threads);
+    if (status != MPD_OK) {
         close_device(&cpu->device);
-        return MPD_FAIL(error, MPD_BAD_INPUT, "no memory for the workspace of %d threads; use fewer",
-                        threads);
+        return status;
     }
     set->install(&cpu->kernels);
     mpd_cpu_describe(cpu, set);

@@ -8,19 +8,15 @@
 
 enum { MPD_CACHE_LINE = 64, MPD_WORKSPACE_FLOATS = 1 << 20 };
 
-/* The pieces of a job that one thread starts with. */
-typedef struct {
-    _Alignas(MPD_CACHE_LINE) _Atomic int64_t next;
-    int64_t end;
-} mpd_cpu_queue;
+typedef struct mpd_cpu_pool mpd_cpu_pool;
 
 typedef struct {
     mpd_device device;
     mpd_kernels kernels;
-    float *workspace;      /* MPD_WORKSPACE_FLOATS a thread */
-    mpd_cpu_queue *queues; /* one a thread */
-    int64_t cache_bytes;   /* of one core's second level */
-    const char *failure;   /* latched */
+    float *workspace; /* MPD_WORKSPACE_FLOATS a thread */
+    mpd_cpu_pool *pool;
+    int64_t cache_bytes; /* of one core's second level */
+    const char *failure; /* latched */
 } mpd_cpu;
 
 static inline mpd_cpu *mpd_cpu_of(mpd_device *device) {
@@ -29,6 +25,12 @@ static inline mpd_cpu *mpd_cpu_of(mpd_device *device) {
 
 /* Does items [begin, end) of a job. `workspace` is the calling thread's. */
 typedef void mpd_cpu_task(const void *job, int64_t begin, int64_t end, void *workspace);
+
+/* Starts `threads` - 1 workers; the thread that calls mpd_cpu_share is the other. `workspace` is borrowed,
+ * and has MPD_WORKSPACE_FLOATS a thread. Destroy the pool whether or not this succeeds. In the child of a
+ * fork the pool goes on working, on the calling thread alone. */
+mpd_status mpd_cpu_pool_create(int threads, float *workspace, mpd_cpu_pool **pool, mpd_error *error);
+void mpd_cpu_pool_destroy(mpd_cpu_pool *pool); /* takes NULL */
 
 /* Runs `count` items of about `item_elements` elements each on the device's threads, and waits for them.
  * The cuts depend on the number of threads, so no result may depend on the cuts. */

@@ -1,7 +1,7 @@
 /* What this processor is and what it can do. */
 #include "kernels/cpu/internal.h"
 
-#include <sched.h>
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -64,10 +64,26 @@ static void read_model(char *model, size_t capacity) {
     (void)fclose(file);
 }
 
+void mpd_cpu_allowed_cores(cpu_set_t *cores) {
+    CPU_ZERO(cores);
+    sched_getaffinity(0, sizeof *cores, cores);
+    /* With OMP_PROC_BIND, OpenMP has already narrowed the main thread to the first of its places. */
+    int ids[CPU_SETSIZE];
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        const int count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE)
+            continue;
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < count; i++)
+            CPU_SET((size_t)ids[i], cores);
+    }
+}
+
 /* How many cores `threads` threads can have. Hardware threads of one core share its arithmetic. */
 static int usable_cores(int threads) {
     cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    mpd_cpu_allowed_cores(&allowed);
+    if (CPU_COUNT(&allowed) == 0)
         return threads;
     CPU_ZERO(&cores);
     for (size_t id = 0; id < CPU_SETSIZE && CPU_COUNT(&cores) < threads; id++) {

@@ -7,6 +7,7 @@ add_library(mpdist-cuda MODULE ${sources})
 set_target_properties(mpdist-cuda PROPERTIES PREFIX "" CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 target_link_libraries(mpdist-cuda PRIVATE mpd_error CUDA::cudart CUDA::cublasLt m ${CMAKE_DL_LIBS})
 target_link_options(mpdist-cuda PRIVATE LINKER:--no-undefined)
+mpdist_runpath(mpdist-cuda ${CUDA_cudart_LIBRARY} ${CUDA_cublasLt_LIBRARY})
 
 set(cuda_flags -Xcompiler=-Wall,-Wextra,-Wshadow)
 if(MPDIST_WERROR)

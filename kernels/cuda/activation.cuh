@@ -12,6 +12,10 @@ MPD_DEVICE float mpd_gelu_gate(float x) {
     return mpd_sigmoid(x * (MPD_GELU_LINEAR + MPD_GELU_CUBIC * x * x));
 }
 
+MPD_DEVICE float mpd_normal_cdf(float x) {
+    return 0.5F * erfcf(x * -0.70710678F);
+}
+
 /* These two are for the identity, ReLU and leaky ReLU. */
 MPD_DEVICE float mpd_rectify(mpd_activation activation, float x) {
     const float negative = activation == MPD_RELU         ? 0
@@ -33,6 +37,8 @@ MPD_DEVICE float mpd_activation_of(mpd_activation activation, float x) {
         return tanhf(x);
     case MPD_GELU:
         return x * mpd_gelu_gate(x);
+    case MPD_GELU_ERF:
+        return x * mpd_normal_cdf(x);
     default:
         return mpd_rectify(activation, x);
     }
@@ -48,6 +54,8 @@ MPD_DEVICE float mpd_slope_of(mpd_activation activation, float saved) {
         const float gate = mpd_gelu_gate(saved);
         return gate + saved * gate * (1 - gate) * (MPD_GELU_LINEAR + 3 * MPD_GELU_CUBIC * saved * saved);
     }
+    case MPD_GELU_ERF:
+        return mpd_normal_cdf(saved) + saved * 0.39894228F * mpd_exp(-0.5F * saved * saved);
     default:
         return mpd_rectifier_slope(activation, saved);
     }

@@ -1,15 +1,22 @@
 /* Attention from matrix products, for whatever the fused kernels do not take. It works through pieces whose
- * scores fit the scratch: one head, a batch of samples, and a run of queries with the keys that they see. */
-#include "kernels/cuda/arithmetic.cuh"
+ * scores fit the scratch: one head, a batch of samples, and a run of queries with the keys that they see.
+ *
+ * `visible` lies on the device, so it cannot shape a call of cuBLASLt. Where the keys are more than one run,
+ * the products go to a plain kernel instead, which skips the hidden tiles. A window alone only shortens
+ * the products. */
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/key_ranges.cuh"
 #include "kernels/cuda/product.h"
+#include "kernels/cuda/self_check.h"
 
 /* Short runs let a causal mask skip most of its upper half. */
 enum { RUN_QUERIES = 256, WARPS = MPD_THREADS / MPD_WARP };
 
 typedef struct {
-    int64_t first_sample, samples, head, first_query, queries, keys;
+    int64_t first_sample, samples, head, first_query, queries;
+    int64_t first_key, keys; /* the products take the keys from the first of these up to the second */
     int64_t max_samples, max_queries;
+    bool skips_tiles;
     int64_t stride;               /* of the next four, which are [samples, queries, keys] */
     float *scores, *d_weights;    /* the second, like what follows, is for the backward pass */
     void *weights, *d_scores;     /* in dtype; the weights are the probabilities after dropout */
@@ -42,6 +49,7 @@ static bool lay_out(mpd_cuda *cuda, const mpd_attention_args *args, bool backwar
     *part = {};
     part->max_samples = samples;
     part->max_queries = queries;
+    part->skips_tiles = args->visible && (args->key_length > RUN_QUERIES || !(cuda->paths & MPD_PATH_CUBLAS));
     part->stride = stride;
     part->scores = (float *)take(&scratch, elements * 4);
     part->weights = take(&scratch, elements * element_bytes);
@@ -56,24 +64,43 @@ static bool lay_out(mpd_cuda *cuda, const mpd_attention_args *args, bool backwar
 
 /* A warp takes one row of a piece. */
 typedef struct {
-    int64_t sample, query, visible_keys;
-    int64_t start;     /* in the piece's matrices */
-    int64_t statistic; /* in log_sum_exp */
+    int64_t sample, query;
+    mpd_key_range seen, written; /* the products read the second, which has zeros around the first */
+    int64_t start;               /* in the piece's matrices */
+    int64_t statistic;           /* in log_sum_exp */
     uint64_t dropout_key;
 } piece_row;
 
+/* All the tiles of keys that any query in this one's tile sees. */
+MPD_DEVICE mpd_key_range tiles_seen(const mpd_attention_args &args, const piece &part, int64_t sample,
+                                    int64_t row) {
+    constexpr int TILE = MPD_CUDA_PLAIN_TILE;
+    const int64_t neighbour = mpd_min(row / TILE * TILE + threadIdx.x % TILE, part.queries - 1);
+    const mpd_key_range hull = mpd_warp_hull(mpd_keys_seen(&args, sample, part.first_query + neighbour));
+    return {hull.first / TILE * TILE, min(hull.last | (TILE - 1), (int)part.keys - 1)};
+}
+
 MPD_DEVICE bool find_row(piece_row *row, const mpd_attention_args &args, const piece &part) {
     const int64_t index = (int64_t)blockIdx.x * WARPS + threadIdx.x / MPD_WARP;
+    if (index >= part.samples * part.queries)
+        return false;
     row->sample = part.first_sample + index / part.queries;
     row->query = part.first_query + index % part.queries;
-    row->visible_keys = mpd_min(row->query + mpd_attention_reach(&args) + 1, part.keys);
+    row->seen = mpd_keys_seen(&args, row->sample, row->query);
+    row->written = part.skips_tiles ? tiles_seen(args, part, row->sample, index % part.queries)
+                                    : mpd_key_range{(int)part.first_key, (int)part.keys - 1};
     row->start = index * part.stride;
     row->statistic = (row->sample * args.heads + part.head) * args.query_length + row->query;
     row->dropout_key = mpd_dropout_row(args.dropout, row->sample, part.head, row->query);
-    return index < part.samples * part.queries;
+    return true;
 }
 
-#define EACH_IN_WARP(i, count) for (int64_t i = threadIdx.x % MPD_WARP; i < (count); i += MPD_WARP)
+#define EACH_IN_WARP(i, first, last)                                                                         \
+    for (int i = (first) + threadIdx.x % MPD_WARP; i <= (last); i += MPD_WARP)
+
+MPD_DEVICE bool sees(const piece_row &row, int key) {
+    return key >= row.seen.first && key <= row.seen.last;
+}
 
 MPD_DEVICE float kept_share(const mpd_attention_args &args, const piece_row &row, int64_t key) {
     return args.dropout.probability > 0 ? mpd_dropout_factor(args.dropout, row.dropout_key, (uint32_t)key)
@@ -86,16 +113,16 @@ MPD_KERNEL(MPD_THREADS, 4) softmax(mpd_attention_args args, piece part) {
         return;
     const float *scores = part.scores + row.start;
     float largest = -INFINITY, sum = 0;
-    EACH_IN_WARP (key, row.visible_keys)
+    EACH_IN_WARP (key, row.seen.first, row.seen.last)
         largest = fmaxf(largest, scores[key]);
     largest = mpd_lanes_max<MPD_WARP>(largest);
-    EACH_IN_WARP (key, row.visible_keys)
+    EACH_IN_WARP (key, row.seen.first, row.seen.last)
         sum += mpd_exp(scores[key] - largest);
     sum = mpd_lanes_sum<MPD_WARP>(sum);
     const float inverse = 1 / sum;
-    EACH_IN_WARP (key, part.keys) {
+    EACH_IN_WARP (key, row.written.first, row.written.last) {
         const float weight = mpd_exp(scores[key] - largest) * inverse * kept_share(args, row, key);
-        mpd_store_one(part.weights, args.dtype, row.start + key, key < row.visible_keys ? weight : 0);
+        mpd_store_one(part.weights, args.dtype, row.start + key, sees(row, key) ? weight : 0);
     }
     if (threadIdx.x % MPD_WARP == 0)
         args.log_sum_exp[row.statistic] = largest + logf(sum);
@@ -110,15 +137,15 @@ MPD_KERNEL(MPD_THREADS, 4) softmax_backward(mpd_attention_args args, const void 
         ((row.sample * args.query_length + row.query) * args.heads + part.head) * args.head_size;
     const float log_sum_exp = args.log_sum_exp[row.statistic];
     float expected = 0;
-    EACH_IN_WARP (i, args.head_size)
+    EACH_IN_WARP (i, 0, args.head_size - 1)
         expected += mpd_load_one(args.out, args.dtype, out + i) * mpd_load_one(d_out, args.dtype, out + i);
     expected = mpd_lanes_sum<MPD_WARP>(expected);
-    EACH_IN_WARP (key, part.keys) {
+    EACH_IN_WARP (key, row.written.first, row.written.last) {
         const int64_t index = row.start + key;
         const float p = mpd_exp(part.scores[index] - log_sum_exp), kept = kept_share(args, row, key);
         const float d_score = p * (part.d_weights[index] * kept - expected);
-        mpd_store_one(part.weights, args.dtype, index, key < row.visible_keys ? p * kept : 0);
-        mpd_store_one(part.d_scores, args.dtype, index, key < row.visible_keys ? d_score : 0);
+        mpd_store_one(part.weights, args.dtype, index, sees(row, key) ? p * kept : 0);
+        mpd_store_one(part.d_scores, args.dtype, index, sees(row, key) ? d_score : 0);
     }
 }
 
@@ -141,12 +168,22 @@ static mpd_cuda_matrix query_rows(const mpd_attention_args *args, const piece *p
 static mpd_cuda_matrix key_rows(const mpd_attention_args *args, const piece *part, const void *tensor) {
     const int64_t sample_size = args->key_length * args->kv_stride;
     const int64_t column = part->head / (args->heads / args->kv_heads) * args->head_size;
-    return {mpd_element(tensor, args->dtype, part->first_sample * sample_size + column), args->kv_stride,
-            sample_size, false};
+    const int64_t start = part->first_sample * sample_size + part->first_key * args->kv_stride + column;
+    return {mpd_element(tensor, args->dtype, start), args->kv_stride, sample_size, false};
 }
 
-static mpd_cuda_matrix score_rows(const piece *part, const void *scores, bool transposed) {
-    return {scores, part->stride, part->queries * part->stride, transposed};
+static mpd_cuda_matrix score_rows(const piece *part, const void *scores, mpd_dtype dtype, bool transposed) {
+    return {mpd_element(scores, dtype, part->first_key), part->stride, part->queries * part->stride,
+            transposed};
+}
+
+static void multiply(mpd_cuda *cuda, const mpd_attention_args *args, const piece *part,
+                     const mpd_cuda_product *product, mpd_cuda_score_axes axes) {
+    const mpd_cuda_scores scores = {*args, part->first_sample, part->first_query, axes};
+    if (part->skips_tiles)
+        mpd_cuda_multiply_seen(cuda, product, &scores);
+    else
+        mpd_cuda_multiply(cuda, product);
 }
 
 /* scores = scale rows keys^T */
@@ -156,15 +193,15 @@ static void multiply_to_scores(mpd_cuda *cuda, const mpd_attention_args *args, c
                                 MPD_FP32,
                                 part->samples,
                                 part->queries,
-                                part->keys,
+                                part->keys - part->first_key,
                                 args->head_size,
                                 rows,
                                 key_rows(args, part, keys),
-                                score_rows(part, scores, false),
+                                score_rows(part, scores, MPD_FP32, false),
                                 scale,
                                 false};
     product.b.transposed = true;
-    mpd_cuda_multiply(cuda, &product);
+    multiply(cuda, args, part, &product, MPD_SCORES_MN);
 }
 
 /* rows = scale scores keys */
@@ -175,31 +212,32 @@ static void multiply_to_queries(mpd_cuda *cuda, const mpd_attention_args *args, 
                                       part->samples,
                                       part->queries,
                                       args->head_size,
-                                      part->keys,
-                                      score_rows(part, scores, false),
+                                      part->keys - part->first_key,
+                                      score_rows(part, scores, args->dtype, false),
                                       key_rows(args, part, keys),
                                       rows,
                                       scale,
                                       false};
-    mpd_cuda_multiply(cuda, &product);
+    multiply(cuda, args, part, &product, MPD_SCORES_MK);
 }
 
 /* sums += scale scores^T rows */
 static void multiply_to_keys(mpd_cuda *cuda, const mpd_attention_args *args, const piece *part, float *sums,
                              const void *scores, mpd_cuda_matrix rows, float scale) {
-    const mpd_cuda_matrix out = {sums, args->head_size, args->key_length * args->head_size, false};
+    const mpd_cuda_matrix out = {sums + part->first_key * args->head_size, args->head_size,
+                                 args->key_length * args->head_size, false};
     const mpd_cuda_product product = {args->dtype,
                                       MPD_FP32,
                                       part->samples,
-                                      part->keys,
+                                      part->keys - part->first_key,
                                       args->head_size,
                                       part->queries,
-                                      score_rows(part, scores, true),
+                                      score_rows(part, scores, args->dtype, true),
                                       rows,
                                       out,
                                       scale,
                                       true};
-    mpd_cuda_multiply(cuda, &product);
+    multiply(cuda, args, part, &product, MPD_SCORES_KM);
 }
 
 static dim3 row_grid(const piece *part) {
@@ -210,6 +248,10 @@ static void select_queries(const mpd_attention_args *args, piece *part, int64_t 
     part->first_query = first;
     part->queries = mpd_min(part->max_queries, args->query_length - first);
     part->keys = mpd_max(1, mpd_min(first + part->queries + mpd_attention_reach(args), args->key_length));
+    /* A whole number of packs keeps the matrices aligned. */
+    const int64_t passed =
+        args->window > 0 && !args->visible ? first + mpd_attention_reach(args) + 1 - args->window : 0;
+    part->first_key = mpd_max(0, passed) / MPD_PACK * MPD_PACK;
 }
 
 static void head_forward(mpd_cuda *cuda, const mpd_attention_args *args, piece *part) {
@@ -252,40 +294,58 @@ static void group_backward(mpd_device *device, const mpd_attention_backward_args
         part->head = kv_head * group + member;
         head_backward(mpd_cuda_of(device), backward, part);
     }
+    part->first_key = 0;
     MPD_RUN_ITEMS(device, store_sums, sums, *args, *part, (void *)key_rows(args, part, backward->d_k).data,
                   (void *)key_rows(args, part, backward->d_v).data);
 }
 
-static bool can_fuse(const mpd_cuda *cuda, const mpd_attention_args *args) {
+static void plain_forward(mpd_cuda *cuda, const mpd_attention_args *args) {
+    piece part;
+    if (!lay_out(cuda, args, false, &part))
+        return;
+    for (; part.first_sample < args->samples; part.first_sample += part.max_samples) {
+        part.samples = mpd_min(part.max_samples, args->samples - part.first_sample);
+        for (part.head = 0; part.head < args->heads; part.head++)
+            head_forward(cuda, args, &part);
+    }
+}
+
+static void plain_backward(mpd_cuda *cuda, const mpd_attention_backward_args *args) {
+    const mpd_attention_args *forward = &args->forward;
+    piece part;
+    if (!lay_out(cuda, forward, true, &part))
+        return;
+    for (; part.first_sample < forward->samples; part.first_sample += part.max_samples) {
+        part.samples = mpd_min(part.max_samples, forward->samples - part.first_sample);
+        for (int64_t kv_head = 0; kv_head < forward->kv_heads; kv_head++)
+            group_backward(&cuda->device, args, &part, kv_head);
+    }
+}
+
+static const mpd_cuda_attention_kernels plain = {0, plain_forward, plain_backward};
+static const mpd_cuda_attention_kernels fused = {MPD_PATH_ATTENTION, mpd_cuda_fused_attention,
+                                                 mpd_cuda_fused_attention_backward};
+
+/* Half the scratch for a head's key and value gradients leaves the plain path room for some queries. */
+static const mpd_cuda_attention_kernels *reference_for(const mpd_attention_args *args) {
+    return args->key_length * args->head_size * 8 <= MPD_CUDA_SCRATCH_BYTES / 2 ? &plain : NULL;
+}
+
+static bool can_fuse(mpd_cuda *cuda, const mpd_attention_args *args, bool backward) {
     return cuda->paths & MPD_PATH_ATTENTION && args->dtype != MPD_FP32 &&
            (args->head_size == 32 || args->head_size == 64 || args->head_size == 128) &&
            mpd_max(args->query_length, args->key_length) < 1 << 29 &&
-           mpd_pack_for(args->q_stride | args->kv_stride, args->q, args->k, args->v, args->out) > 1;
+           mpd_pack_for(args->q_stride | args->kv_stride, args->q, args->k, args->v, args->out) > 1 &&
+           mpd_cuda_attention_passes(cuda, &fused, reference_for(args), args, backward);
 }
 
 void mpd_cuda_attention(mpd_device *device, const mpd_attention_args *args) {
     mpd_cuda *cuda = mpd_cuda_of(device);
-    piece part;
-    if (can_fuse(cuda, args))
-        mpd_cuda_fused_attention(cuda, args);
-    else if (lay_out(cuda, args, false, &part))
-        for (; part.first_sample < args->samples; part.first_sample += part.max_samples) {
-            part.samples = mpd_min(part.max_samples, args->samples - part.first_sample);
-            for (part.head = 0; part.head < args->heads; part.head++)
-                head_forward(cuda, args, &part);
-        }
+    (can_fuse(cuda, args, false) ? fused : plain).forward(cuda, args);
 }
 
 void mpd_cuda_attention_backward(mpd_device *device, const mpd_attention_backward_args *args) {
     mpd_cuda *cuda = mpd_cuda_of(device);
-    const mpd_attention_args *forward = &args->forward;
-    piece part;
-    if (can_fuse(cuda, forward) && mpd_pack_for(0, args->d_out, args->d_q, args->d_k, args->d_v) > 1)
-        mpd_cuda_fused_attention_backward(cuda, args);
-    else if (lay_out(cuda, forward, true, &part))
-        for (; part.first_sample < forward->samples; part.first_sample += part.max_samples) {
-            part.samples = mpd_min(part.max_samples, forward->samples - part.first_sample);
-            for (int64_t kv_head = 0; kv_head < forward->kv_heads; kv_head++)
-                group_backward(device, args, &part, kv_head);
-        }
+    const bool is_aligned = mpd_pack_for(0, args->d_out, args->d_q, args->d_k, args->d_v) > 1;
+    (is_aligned && can_fuse(cuda, &args->forward, true) ? fused : plain).backward(cuda, args);
 }

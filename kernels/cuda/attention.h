@@ -17,10 +17,6 @@ MPD_INLINE int64_t mpd_attention_reach(const mpd_attention_args *args) {
     return args->causal ? args->key_length - args->query_length : args->key_length;
 }
 
-MPD_INLINE float mpd_attention_scale(const mpd_attention_args *args) {
-    return 1 / sqrtf((float)args->head_size);
-}
-
 #ifdef __cplusplus
 }
 #endif

@@ -243,10 +243,10 @@ finish_gradients(cover over, cover tallied, mpd_batch_norm_backward_args args, c
         return;
     means[mine.column] = all.first[0] / (float)tallied.rows;
     means[over.width + mine.column] = all.second[0] / (float)tallied.rows;
-    if (!args.d_weight)
-        return;
-    args.d_bias[mine.channel] = all.first[0] + (args.add_weights ? args.d_bias[mine.channel] : 0);
-    args.d_weight[mine.channel] = all.second[0] + (args.add_weights ? args.d_weight[mine.channel] : 0);
+    if (args.d_bias)
+        args.d_bias[mine.channel] = all.first[0] + (args.add_weights ? args.d_bias[mine.channel] : 0);
+    if (args.d_weight)
+        args.d_weight[mine.channel] = all.second[0] + (args.add_weights ? args.d_weight[mine.channel] : 0);
 }
 
 template <int N, int DTYPE>
@@ -254,11 +254,13 @@ MPD_KERNEL(MPD_THREADS, 3)
 pass_gradient(cover over, mpd_batch_norm_backward_args args, const float *means) {
     const mpd_dtype dtype = mpd_fixed_dtype<DTYPE>(args.forward.dtype);
     const share mine = share_of<N>(over);
-    float mean[N], inverse_deviation[N], scale[N], offset[N], tilt[N];
+    float mean[N], inverse_deviation[N], scale[N], offset[N] = {}, tilt[N] = {};
     load_moments(mean, inverse_deviation, args.forward, mine.channel);
     mpd_load_pack(scale, args.forward.weight, dtype, mine.channel);
-    mpd_load_pack(offset, means, MPD_FP32, mine.channel - over.first);
-    mpd_load_pack(tilt, means, MPD_FP32, over.width + mine.channel - over.first);
+    if (args.forward.measures) {
+        mpd_load_pack(offset, means, MPD_FP32, mine.channel - over.first);
+        mpd_load_pack(tilt, means, MPD_FP32, over.width + mine.channel - over.first);
+    }
     MPD_EACH (i, N) {
         scale[i] *= inverse_deviation[i];
         tilt[i] *= inverse_deviation[i];
@@ -270,7 +272,9 @@ pass_gradient(cover over, mpd_batch_norm_backward_args args, const float *means)
         if (args.d_residual)
             mpd_store_pack(args.d_residual, dtype, index, gradient);
         MPD_EACH (i, N)
-            x[i] = (gradient[i] - offset[i] - (x[i] - mean[i]) * tilt[i]) * scale[i];
+            x[i] =
+                (args.forward.measures ? gradient[i] - offset[i] - (x[i] - mean[i]) * tilt[i] : gradient[i]) *
+                scale[i];
         mpd_store_pack(args.d_x, dtype, index, x);
     }
 }
@@ -286,8 +290,11 @@ void mpd_cuda_batch_norm_backward(mpd_device *device, const mpd_batch_norm_backw
         const cover tallied = cover_of(first, width, forward->rows, pack, MPD_WARP, TALLY_BLOCKS);
         const cover merged = cover_of_groups(tallied);
         const cover applied = cover_of(first, width, forward->rows, pack, MPD_WARP, APPLY_BLOCKS);
-        RUN_COVER(cuda, MPD_BY_PACK_AND_DTYPE(tally_gradients, pack, forward->dtype), tallied, *args, groups);
-        RUN_COVER(cuda, finish_gradients, merged, tallied, *args, groups, means);
+        if (forward->measures || args->d_weight || args->d_bias) {
+            RUN_COVER(cuda, MPD_BY_PACK_AND_DTYPE(tally_gradients, pack, forward->dtype), tallied, *args,
+                      groups);
+            RUN_COVER(cuda, finish_gradients, merged, tallied, *args, groups, means);
+        }
         RUN_COVER(cuda, MPD_BY_PACK_AND_DTYPE(pass_gradient, pack, forward->dtype), applied, *args, means);
     }
 }

@@ -1,36 +1,19 @@
-/* cuBLASLt. It is column-major, so it is asked for out^T = b^T a^T: its A is our b, and its B our a.
- * An algorithm is the first sound one that the heuristic lists, never the fastest in a trial, so runs repeat.
- */
-#include "kernels/cuda/product.h"
-#include "kernels/random.h"
-
-#include <cublasLt.h>
-#include <stdlib.h>
+/* The calls into cuBLASLt. It is column-major, so it is asked for out^T = b^T a^T: its A is our b, and its B
+ * our a. */
+#include "kernels/cuda/blas.h"
 
 enum { A, B, D, MATRICES };
-enum { CANDIDATES = 16, CACHE_SLOTS = 1024, CACHE_PROBES = 8 };
 
 /* More than 16 bytes is never claimed, so that the choice does not depend on where a tensor lies. */
 enum { FULL_ALIGNMENT = 16 };
 
-/* All that the choice depends on. Its fields are of one size, so it has no padding to compare. */
+/* All that the heuristic is told. */
 typedef struct {
     struct layout {
         int64_t type, rows, columns, stride, batch_stride, transposed, alignment;
     } layouts[MATRICES];
     int64_t batch, k, epilogue;
 } problem;
-
-typedef struct {
-    problem key; /* batch is 0 in an empty slot */
-    bool found;
-    cublasLtMatmulAlgo_t algorithm;
-} choice;
-
-struct mpd_cuda_blas {
-    cublasLtHandle_t handle;
-    choice cache[CACHE_SLOTS];
-};
 
 typedef struct {
     cublasLtMatmulDescOpaque_t operation;
@@ -47,28 +30,11 @@ typedef struct {
 #define SET_PREFERENCE(object, name, ...)                                                                    \
     SET(cublasLtMatmulPreferenceSetAttribute, object, CUBLASLT_MATMUL_PREF_##name, __VA_ARGS__)
 
-mpd_status mpd_cuda_blas_create(mpd_cuda_blas **blas, mpd_error *error) {
-    *blas = calloc(1, sizeof **blas);
-    if (!*blas)
-        return MPD_OUT_OF_MEMORY(error);
-    const cublasStatus_t status = cublasLtCreate(&(*blas)->handle);
-    if (status == CUBLAS_STATUS_SUCCESS)
-        return MPD_OK;
-    free(*blas);
-    *blas = NULL;
-    return MPD_FAIL(error, MPD_BAD_INPUT, "cuBLASLt cannot start: %s", cublasLtGetStatusString(status));
-}
-
-void mpd_cuda_blas_destroy(mpd_cuda_blas *blas) {
-    if (blas)
-        cublasLtDestroy(blas->handle);
-    free(blas);
-}
-
 static struct layout layout_of(mpd_cuda_matrix matrix, mpd_dtype dtype, int64_t rows, int64_t columns,
                                int64_t batch) {
     static const cudaDataType types[] = {
         [MPD_FP16] = CUDA_R_16F, [MPD_BF16] = CUDA_R_16BF, [MPD_FP32] = CUDA_R_32F};
+    MPD_HANDLES_DTYPES(MPD_COUNT_OF(types));
     const int64_t batch_stride = batch > 1 ? matrix.batch_stride : 0;
     const uint64_t offsets = (uintptr_t)matrix.data | FULL_ALIGNMENT |
                              (uint64_t)((matrix.stride | batch_stride) * mpd_dtype_bytes(dtype));
@@ -154,11 +120,53 @@ static bool is_sound(const cublasLtMatmulAlgo_t *algorithm, const problem *key) 
     return splits <= 1 || key->k % splits == 0;
 }
 
-static bool ask(cublasLtHandle_t handle, descriptors *described, uint32_t schemes, choice *chosen) {
-    const struct layout *layouts = chosen->key.layouts;
+/* A hash of the types, transpositions and epilogue, which every kernel is specialised for. */
+static uint64_t variant_of(const problem *key) {
+    uint64_t hash = (uint64_t)key->epilogue;
+    for (const struct layout *layout = key->layouts; layout < key->layouts + MATRICES; layout++)
+        hash = mpd_random(hash, (uint64_t)(2 * layout->type + layout->transposed));
+    return hash;
+}
+
+mpd_cuda_shape mpd_cublas_shape(const mpd_cuda_product *product, const mpd_cuda_epilogue *epilogue) {
+    const problem key = problem_of(product, epilogue);
+    mpd_cuda_shape shape = {0};
+    mpd_cuda_shape_add(&shape, variant_of(&key));
+    mpd_cuda_shape_add(&shape, product->add);
+    mpd_cuda_shape_add_size(&shape, key.batch);
+    for (const struct layout *layout = key.layouts; layout < key.layouts + MATRICES; layout++) {
+        mpd_cuda_shape_add(&shape, (uint64_t)layout->alignment);
+        mpd_cuda_shape_add_size(&shape, layout->rows);
+        mpd_cuda_shape_add_size(&shape, layout->columns);
+        mpd_cuda_shape_add_size(&shape, layout->stride);
+        mpd_cuda_shape_add_size(&shape, layout->batch_stride);
+    }
+    return shape;
+}
+
+static mpd_cublas_candidate candidate_of(const cublasLtMatmulHeuristicResult_t *result, const problem *key) {
+    mpd_cublas_candidate made = {
+        .algorithm = result->algo,
+        .workspace_bytes = mpd_min((int64_t)result->workspaceSize, MPD_CUDA_BLAS_BYTES),
+        .id = setting(&result->algo, CUBLASLT_ALGO_CONFIG_ID),
+        .tile = setting(&result->algo, CUBLASLT_ALGO_CONFIG_TILE_ID),
+        .stages = setting(&result->algo, CUBLASLT_ALGO_CONFIG_STAGES_ID),
+        .splits = setting(&result->algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM),
+        .option = setting(&result->algo, CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION),
+        .kernel = variant_of(key),
+    };
+    const int32_t settings[] = {made.id, made.tile, made.stages, made.splits > 1, made.option};
+    for (int i = 0; i < MPD_COUNT_OF(settings); i++)
+        made.kernel = mpd_random(made.kernel, (uint64_t)settings[i]);
+    return made;
+}
+
+static int ask(cublasLtHandle_t handle, const problem *key, descriptors *described, uint32_t schemes,
+               mpd_cublas_candidate *candidates) {
+    const struct layout *layouts = key->layouts;
     cublasLtMatmulPreferenceOpaque_t wishes;
-    cublasLtMatmulHeuristicResult_t results[CANDIDATES];
-    int count = 0;
+    cublasLtMatmulHeuristicResult_t results[MPD_CUBLAS_CANDIDATES];
+    int count = 0, sound = 0;
     const bool answered =
         cublasLtMatmulPreferenceInit(&wishes) == CUBLAS_STATUS_SUCCESS &&
         SET_PREFERENCE(&wishes, MAX_WORKSPACE_BYTES, uint64_t, MPD_CUDA_BLAS_BYTES) &&
@@ -169,64 +177,52 @@ static bool ask(cublasLtHandle_t handle, descriptors *described, uint32_t scheme
         SET_PREFERENCE(&wishes, MIN_ALIGNMENT_D_BYTES, uint32_t, (uint32_t)layouts[D].alignment) &&
         cublasLtMatmulAlgoGetHeuristic(handle, &described->operation, &described->layouts[A],
                                        &described->layouts[B], &described->layouts[D], &described->layouts[D],
-                                       &wishes, CANDIDATES, results, &count) == CUBLAS_STATUS_SUCCESS;
+                                       &wishes, MPD_CUBLAS_CANDIDATES, results,
+                                       &count) == CUBLAS_STATUS_SUCCESS;
     for (int i = 0; answered && i < count; i++)
-        if (results[i].state == CUBLAS_STATUS_SUCCESS && is_sound(&results[i].algo, &chosen->key)) {
-            chosen->algorithm = results[i].algo;
-            return true;
-        }
-    return false;
+        if (results[i].state == CUBLAS_STATUS_SUCCESS && is_sound(&results[i].algo, key))
+            candidates[sound++] = candidate_of(&results[i], key);
+    return sound;
 }
 
-/* The key's slot, an empty one, or one to evict: generating text brings a new shape with every token. */
-static choice *find_slot(mpd_cuda_blas *blas, const problem *key) {
-    uint64_t words[sizeof *key / sizeof(uint64_t)];
-    uint64_t hash = 0;
-    memcpy(words, key, sizeof words);
-    for (int i = 0; i < MPD_COUNT_OF(words); i++)
-        hash = mpd_random(hash, words[i]);
-    for (uint64_t probe = 0; probe < CACHE_PROBES; probe++) {
-        choice *slot = &blas->cache[(hash + probe) % CACHE_SLOTS];
-        if (slot->key.batch == 0 || memcmp(&slot->key, key, sizeof *key) == 0)
-            return slot;
-    }
-    return &blas->cache[hash % CACHE_SLOTS];
-}
-
-static const choice *choose(mpd_cuda_blas *blas, const problem *key, descriptors *described) {
-    choice *slot = find_slot(blas, key);
-    if (memcmp(&slot->key, key, sizeof *key) != 0) {
-        slot->key = *key;
-        /* The other ways to join a split add its parts in the output's type, which may be 16 bits. */
-        slot->found = ask(blas->handle, described, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, slot) ||
-                      ask(blas->handle, described, CUBLASLT_REDUCTION_SCHEME_NONE, slot);
-    }
-    return slot;
-}
-
-static bool multiply(mpd_cuda *cuda, const mpd_cuda_product *product, const mpd_cuda_epilogue *epilogue) {
+int mpd_cublas_candidates(mpd_cuda *cuda, cublasLtHandle_t handle, const mpd_cuda_product *product,
+                          const mpd_cuda_epilogue *epilogue, mpd_cublas_candidate *candidates) {
     const problem key = problem_of(product, epilogue);
     descriptors described;
-    if (cuda->failed || !(cuda->paths & MPD_PATH_CUBLAS) || !describe(&described, &key, epilogue))
-        return false;
-    const choice *chosen = choose(cuda->blas, &key, &described);
-    if (!chosen->found || cuda->rehearsing)
-        return chosen->found;
-    const float beta = product->add ? 1 : 0;
-    void *out = (void *)product->out.data;
-    const cublasStatus_t status = cublasLtMatmul(
-        cuda->blas->handle, &described.operation, &product->scale, product->b.data, &described.layouts[A],
-        product->a.data, &described.layouts[B], &beta, out, &described.layouts[D], out, &described.layouts[D],
-        &chosen->algorithm, cuda->workspace, MPD_CUDA_BLAS_BYTES, cuda->streams[MPD_STREAM_COMPUTE]);
-    if (status != CUBLAS_STATUS_SUCCESS)
-        mpd_cuda_fail(cuda, "cublasLtMatmul", cublasLtGetStatusString(status));
-    return true;
+    if (!describe(&described, &key, epilogue))
+        return 0;
+    mpd_cuda_enter(cuda);
+    /* The other ways to join a split add its parts in the output's type, which may be 16 bits. */
+    int count = ask(handle, &key, &described, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, candidates);
+    if (count == 0)
+        count = ask(handle, &key, &described, CUBLASLT_REDUCTION_SCHEME_NONE, candidates);
+    mpd_cuda_leave(cuda, cudaSuccess);
+    return count;
 }
 
-bool mpd_cuda_blas_multiply(mpd_cuda *cuda, const mpd_cuda_product *product,
-                            const mpd_cuda_epilogue *epilogue) {
+/* These come from cuBLASLt's tests of its arguments, before it launches anything. */
+static bool is_refusal(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+           status == CUBLAS_STATUS_ARCH_MISMATCH;
+}
+
+bool mpd_cublas_launch(mpd_cuda *cuda, cublasLtHandle_t handle, const mpd_cuda_product *product,
+                       const mpd_cuda_epilogue *epilogue, const mpd_cublas_candidate *candidate) {
+    const problem key = problem_of(product, epilogue);
+    const float beta = product->add ? 1 : 0;
+    void *out = (void *)product->out.data;
+    descriptors described;
+    if (!mpd_cuda_runs(cuda))
+        return true;
+    if (!describe(&described, &key, epilogue))
+        return false;
     mpd_cuda_enter(cuda);
-    const bool done = multiply(cuda, product, epilogue);
+    const cublasStatus_t status = cublasLtMatmul(
+        handle, &described.operation, &product->scale, product->b.data, &described.layouts[A],
+        product->a.data, &described.layouts[B], &beta, out, &described.layouts[D], out, &described.layouts[D],
+        &candidate->algorithm, cuda->workspace, MPD_CUDA_BLAS_BYTES, cuda->streams[MPD_STREAM_COMPUTE]);
     mpd_cuda_leave(cuda, cudaSuccess);
-    return done;
+    if (status != CUBLAS_STATUS_SUCCESS && !is_refusal(status))
+        mpd_cuda_fail(cuda, "cublasLtMatmul", cublasLtGetStatusString(status));
+    return !is_refusal(status);
 }

@@ -17,20 +17,43 @@ extern "C" {
 /* The fast paths. Each has a plain one behind it. */
 enum { MPD_PATH_CUBLAS = 1, MPD_PATH_GELU = 2, MPD_PATH_ATTENTION = 4 };
 
+typedef struct {
+    uint32_t bit;
+    const char *name;
+    int oldest_code;                 /* the architecture, such as 800, that the kernels must be built for */
+    int first_default, last_default; /* those of the GPUs where it is on without $MPDIST_CUDA_ENABLE */
+    const char *cost;                /* of doing without it, as a sentence with no full stop */
+} mpd_cuda_path;
+
+/* The state of self_check.c. */
+typedef enum { MPD_LOG_OFF, MPD_LOG_SHAPES, MPD_LOG_CANDIDATES } mpd_cuda_log;
+enum { MPD_CUDA_SHAPE_SLOTS = 8192 };
+typedef struct {
+    mpd_cuda_log log;
+    mpd_self_check_counts counts;
+    mpd_verdict verdict;
+    uint64_t tried[MPD_CUDA_SHAPE_SLOTS]; /* hashes of shapes, and zeros */
+    int64_t tried_count, late_shapes;
+    void *findings; /* pinned, for a trial's tallies */
+} mpd_cuda_self_check;
+
 typedef struct mpd_cuda_block mpd_cuda_block;
 typedef struct mpd_cuda_blas mpd_cuda_blas;
 
 typedef struct {
     mpd_device device;
     int ordinal, processors;
-    int shared_bytes; /* the most that a block may ask for */
-    uint32_t possible_paths, paths;
+    int architecture;                                        /* 900 for sm_90 */
+    int shared_bytes;                                        /* the most that a block may ask for */
+    uint32_t supported_paths, disabled_paths, allowed_paths; /* as the device opened */
+    uint32_t paths, used_paths;                              /* on now; and taken by some call */
+    mpd_cuda_self_check check;
     cudaStream_t streams[MPD_STREAM_COUNT];
     mpd_cuda_blas *blas;
     char *workspace, *scratch;
     mpd_cuda_block *blocks; /* of device memory */
     int64_t held_bytes, peak_bytes;
-    bool rehearsing, failed;
+    bool warming_up, has_warmed_up, failed;
     mpd_error failure;
 } mpd_cuda;
 
@@ -40,7 +63,7 @@ static inline mpd_cuda *mpd_cuda_of(mpd_device *device) {
 
 /* Whether kernels are to be launched. */
 static inline bool mpd_cuda_runs(const mpd_cuda *cuda) {
-    return !cuda->rehearsing && !cuda->failed;
+    return !cuda->warming_up && !cuda->failed;
 }
 
 /* Latches a failure, unless one is latched already. */
@@ -63,10 +86,14 @@ extern const mpd_backend mpd_cuda_backend;
 /* The architecture, such as 900, of the code that the driver picked for this GPU. Blocks. */
 cudaError_t mpd_cuda_code_architecture(mpd_cuda *cuda, int *architecture);
 
-/* Sets the paths from the GPU's and the code's architectures, less those that $MPDIST_CUDA_DISABLE names. */
-mpd_status mpd_cuda_choose_paths(mpd_cuda *cuda, int gpu_architecture, int code_architecture,
-                                 mpd_error *error);
-uint32_t mpd_cuda_check_paths(mpd_device *device, mpd_dtype dtype, const mpd_notices *notices);
+/* Sets the paths from the GPU's and the code's architectures, $MPDIST_CUDA_ENABLE and $MPDIST_CUDA_DISABLE.
+ */
+mpd_status mpd_cuda_choose_paths(mpd_cuda *cuda, int code_architecture, mpd_error *error);
+const mpd_cuda_path *mpd_cuda_path_of(uint32_t bit);
+
+/* These add their entries. */
+void mpd_cuda_report_paths(const mpd_cuda *cuda, mpd_device_report *report);
+void mpd_cuda_report_libraries(mpd_device_report *report);
 
 /* `activate`, where the elements lie in rows of `width` that start `stride` apart. */
 void mpd_cuda_activate_rows(mpd_device *device, const mpd_activate_args *args, int64_t width, int64_t stride);
@@ -81,10 +108,11 @@ void mpd_cuda_norm_backward(mpd_device *device, const mpd_norm_backward_args *ar
 void mpd_cuda_attention(mpd_device *device, const mpd_attention_args *args);
 void mpd_cuda_attention_backward(mpd_device *device, const mpd_attention_backward_args *args);
 void mpd_cuda_rotary(mpd_device *device, const mpd_rotary_args *args);
-void mpd_cuda_swiglu(mpd_device *device, const mpd_swiglu_args *args);
-void mpd_cuda_swiglu_backward(mpd_device *device, const mpd_swiglu_backward_args *args);
+void mpd_cuda_glu(mpd_device *device, const mpd_glu_args *args);
+void mpd_cuda_glu_backward(mpd_device *device, const mpd_glu_backward_args *args);
 void mpd_cuda_dropout(mpd_device *device, const mpd_dropout_args *args);
 void mpd_cuda_add_table(mpd_device *device, const mpd_add_table_args *args);
+void mpd_cuda_axpy(mpd_device *device, const mpd_axpy_args *args);
 void mpd_cuda_mean_pool(mpd_device *device, const mpd_mean_pool_args *args);
 void mpd_cuda_mean_pool_backward(mpd_device *device, const mpd_mean_pool_args *args);
 void mpd_cuda_activate(mpd_device *device, const mpd_activate_args *args);

@@ -12,7 +12,8 @@ embed(mpd_embedding_args args) {
         float x[N];
         mpd_load_pack(x, args.table, args.dtype, args.tokens[row] * args.width + column);
         if (args.positions)
-            mpd_add_pack(x, args.positions, args.dtype, row % args.length * args.width + column);
+            mpd_add_pack(x, args.positions, args.dtype,
+                         mpd_row_position(args.position_ids, row, args.length) * args.width + column);
         mpd_store_pack(args.out, args.dtype, index, x);
     }
 }
@@ -101,12 +102,24 @@ static void add_rows(mpd_cuda *cuda, mpd_embedding_backward_args args, int64_t f
             mpd_threads_for(args.width / pack, MPD_THREADS), 0, args, sorted);
 }
 
+static void add_to_table(mpd_cuda *cuda, const mpd_embedding_backward_args *args) {
+    const int64_t rows = args->samples * args->length;
+    for (int64_t row = 0; args->d_table && row < rows; row += CHUNK * MAX_CHUNKS)
+        add_rows(cuda, *args, row, (int)mpd_min(rows - row, CHUNK * MAX_CHUNKS));
+}
+
 void mpd_cuda_embedding_backward(mpd_device *device, const mpd_embedding_backward_args *args) {
-    const int64_t rows = args->samples * args->length, sample_size = args->length * args->width;
-    for (int64_t row = 0; row < rows; row += CHUNK * MAX_CHUNKS)
-        add_rows(mpd_cuda_of(device), *args, row, (int)mpd_min(rows - row, CHUNK * MAX_CHUNKS));
-    const mpd_column_sums_args over_samples = {args->dtype, args->samples,     sample_size, sample_size,
-                                               args->d_out, args->d_positions, true};
-    if (args->d_positions)
+    add_to_table(mpd_cuda_of(device), args);
+    if (args->position_ids) { /* then the positions are looked up just as tokens are */
+        mpd_embedding_backward_args positions = *args;
+        positions.vocab = args->position_count;
+        positions.tokens = args->position_ids;
+        positions.d_table = args->d_positions;
+        add_to_table(mpd_cuda_of(device), &positions);
+    } else if (args->d_positions) {
+        const int64_t sample_size = args->length * args->width;
+        const mpd_column_sums_args over_samples = {args->dtype, args->samples,     sample_size, sample_size,
+                                                   args->d_out, args->d_positions, true};
         mpd_cuda_column_sums(device, &over_samples);
+    }
 }

@@ -22,6 +22,13 @@ function(mpdist_default_architectures nvcc result)
   set(${result} ${present} PARENT_SCOPE)
 endfunction()
 
+# Records the folders of these libraries in a module, built or installed, since the loader often does not know a
+# toolkit's. CMake alone would leave out those that nvcc searches when it links.
+function(mpdist_runpath module)
+  list(TRANSFORM ARGN REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
+  set_target_properties(${module} PROPERTIES INSTALL_RPATH "${folders}" BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # Many installations leave nvcc off the PATH.
 if(CMAKE_CUDA_COMPILER)
   set(MPDIST_NVCC ${CMAKE_CUDA_COMPILER})

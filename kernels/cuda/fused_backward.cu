@@ -1,4 +1,4 @@
-/* Attention's backward pass on tensor cores. With p the probabilities, recomputed from log_sum_exp,
+/* Flash attention's backward pass on tensor cores. With p the probabilities, recomputed from log_sum_exp,
  *
  *     d_p = dropout(d_out v^T)      d_s = p (d_p - expected)      expected = out . d_out
  *     d_q = scale d_s k             d_k = scale d_s^T q           d_v = dropout(p)^T d_out
@@ -63,36 +63,36 @@ MPD_DEVICE void load_statistics(query_statistics<M> *to, const mpd_attention_bac
         }
 }
 
-template <mpd_dtype DTYPE, int D>
+template <mpd_dtype DTYPE, int D, bool RANGES>
 MPD_KERNEL(TILE_THREADS, 2)
 query_gradient(mpd_attention_backward_args backward, float scale) {
     if (MPD_ARCH < 800)
-        return;
+        return; /* LCOV_EXCL_LINE: compiled for older GPUs, but never launched on them */
     constexpr int M = WARP_TILES(D), ROWS = OWN_ROWS(D), KEYS = STREAMED_ROWS(D);
     const mpd_attention_args &args = backward.forward;
     backward_tiles<D> *tiles = (backward_tiles<D> *)mpd_dynamic_shared();
-    const query_block block = find_query_block<D, M>(args);
+    const query_block block = find_query_block<D, M, RANGES>(args);
     const int column = block.head * D, own = (block.warp_query - block.first_query) * PITCH(D);
     const head_rows d_out = rows_of(backward.d_out, block.sample, args.query_length, args.heads * D, column);
     fetch_tile<D, ROWS>(tiles->own[0],
                         rows_of(args.q, block.sample, args.query_length, args.q_stride, column),
                         block.first_query);
     fetch_tile<D, ROWS>(tiles->own[1], d_out, block.first_query);
-    fetch_keys<D>(tiles->stages, block, 0);
+    fetch_keys<D>(tiles->stages, block, block.first_key);
     prepare_dropout<ROWS>(tiles->dropout_keys, args.dropout, block.sample, block.head, block.first_query);
     query_statistics<M> statistics;
     load_statistics<DTYPE, D>(&statistics, backward, block, d_out);
 
     float d_q[M][D / 8][4] = {};
-    for (int key = 0; key == 0 || key < block.keys; key += KEYS) {
+    for (int key = block.first_key; key == block.first_key || key < block.keys; key += KEYS) {
         await_tiles();
         fetch_keys<D>(tiles->stages, block, key + KEYS);
-        if (!warp_sees<M>(args, block, key))
+        if (!warp_sees<M, KEYS, RANGES>(args, block, key))
             continue;
         const uint16_t *k = stage_for<D>(tiles->stages, key), *v = k + KEYS * PITCH(D);
         float scores[M][KEYS / 8][4], d_p[M][KEYS / 8][4];
         compute_scores<DTYPE, D>(scores, tiles->own[0] + own, k);
-        mask_keys(scores, block, key);
+        mask_keys<RANGES>(scores, block, key);
         compute_scores<DTYPE, D>(d_p, tiles->own[1] + own, v);
         EACH_ELEMENT (m, n, i, M, KEYS / 8)
             scores[m][n][i] =
@@ -109,11 +109,31 @@ query_gradient(mpd_attention_backward_args backward, float scale) {
 /* The work of a block that owns keys. Its scores are transposed: a row is a key, and a column a query. */
 typedef struct {
     int sample, kv_head, first_key, warp_key;
-    int reach, first_query; /* the first that sees any of the block's keys */
+    int reach;
+    int first_query, end_query; /* no query outside these sees any of the block's keys */
     int first_head, end_head;
 } key_block;
 
+/* Where no query sees the block's keys, the first query is left, for each warp to pass over. */
 template <int D>
+MPD_DEVICE void narrow_to_queries(key_block *block, const mpd_attention_args &args) {
+    MPD_SHARED(mpd_key_range, of_warps, TILE_WARPS);
+    mpd_key_range queries = {INT32_MAX, 0};
+    for (int query = threadIdx.x; query < (int)args.query_length; query += TILE_THREADS) {
+        const mpd_key_range seen = mpd_keys_seen(&args, block->sample, query);
+        if (seen.first < block->first_key + OWN_ROWS(D) && seen.last >= block->first_key)
+            queries = {min(queries.first, query), query};
+    }
+    queries = mpd_warp_hull(queries);
+    if (threadIdx.x % MPD_WARP == 0)
+        of_warps[threadIdx.x / MPD_WARP] = queries;
+    __syncthreads();
+    queries = mpd_warp_hull(of_warps[threadIdx.x % TILE_WARPS]);
+    block->first_query = min(queries.first, queries.last);
+    block->end_query = queries.last + 1;
+}
+
+template <int D, bool RANGES>
 MPD_DEVICE key_block find_key_block(const mpd_attention_args &args) {
     const unsigned blocks = ((unsigned)args.key_length + OWN_ROWS(D) - 1) / OWN_ROWS(D);
     const unsigned kv_heads = (unsigned)args.kv_heads, group = (unsigned)args.heads / kv_heads;
@@ -124,6 +144,9 @@ MPD_DEVICE key_block find_key_block(const mpd_attention_args &args) {
     block.warp_key = block.first_key + threadIdx.x / MPD_WARP * 16 * WARP_TILES(D);
     block.reach = (int)mpd_attention_reach(&args);
     block.first_query = block.first_key > block.reach ? block.first_key - block.reach : 0;
+    block.end_query = (int)args.query_length;
+    if constexpr (RANGES)
+        narrow_to_queries<D>(&block, args);
     block.first_head = block.kv_head * group;
     block.end_head = block.first_head + group;
     return block;
@@ -135,14 +158,14 @@ typedef struct {
 } query_tile;
 
 template <int D>
-MPD_DEVICE query_tile next_tile(query_tile tile, const mpd_attention_args &args, const key_block &block) {
-    const bool same_head = tile.query + STREAMED_ROWS(D) < (int)args.query_length;
+MPD_DEVICE query_tile next_tile(query_tile tile, const key_block &block) {
+    const bool same_head = tile.query + STREAMED_ROWS(D) < block.end_query;
     return {same_head ? tile.head : tile.head + 1,
             same_head ? tile.query + STREAMED_ROWS(D) : block.first_query, tile.stage ^ 1};
 }
 
 /* Returns this thread's share of the tile's statistics, which keep_statistic stores once it has arrived. */
-template <int D>
+template <bool RANGES, int D>
 MPD_DEVICE float fetch_queries(backward_tiles<D> *tiles, const mpd_attention_backward_args &backward,
                                const key_block &block, query_tile tile) {
     constexpr int ROWS = STREAMED_ROWS(D);
@@ -158,6 +181,11 @@ MPD_DEVICE float fetch_queries(backward_tiles<D> *tiles, const mpd_attention_bac
                         tile.query);
     prepare_dropout<ROWS>(tiles->dropout_keys + tile.stage * ROWS, args.dropout, block.sample, tile.head,
                           tile.query);
+    if (RANGES && threadIdx.x < ROWS) {
+        const int query = tile.query + threadIdx.x;
+        shared_ranges()[tile.stage * ROWS + threadIdx.x] =
+            query < length ? mpd_keys_seen(&args, block.sample, query) : mpd_key_range{0, -1};
+    }
     const float *from = threadIdx.x < ROWS ? args.log_sum_exp : backward.scratch;
     const int query = lesser(tile.query + threadIdx.x % ROWS, (int)length - 1);
     return from[(block.sample * args.heads + tile.head) * length + query];
@@ -181,11 +209,38 @@ MPD_DEVICE void mask_queries(float (&scores)[M][N][4], const key_block &block, i
     }
 }
 
+/* The same with RANGES, where `seen` starts at the scores' first query. */
+template <int M, int N>
+MPD_DEVICE void mask_ranges(float (&scores)[M][N][4], const key_block &block, const mpd_key_range *seen) {
+    if (mpd_all_see_all(seen[threadIdx.x % (8 * N)], block.warp_key, 16 * M))
+        return;
+    EACH_ELEMENT (m, n, i, M, N) {
+        const mpd_key_range range = seen[column_in_tile(n, i)];
+        const int key = block.warp_key + row_in_warp(m, i / 2);
+        scores[m][n][i] = key >= range.first && key <= range.last ? scores[m][n][i] : -INFINITY;
+    }
+}
+
 /* With heads of 64, d_k and d_v take half the registers, and leave no room for the scores of STEP queries. */
 #define KEY_STEP(D) ((D) == 64 ? 16 : STEP)
 
+template <int D>
+MPD_DEVICE const mpd_key_range *ranges_from(query_tile tile, int first) {
+    return shared_ranges() + tile.stage * STREAMED_ROWS(D) + first;
+}
+
+/* Whether any of KEY_STEP queries, from row `first` of the tile, sees a key of the warp. */
+template <int D, bool RANGES>
+MPD_DEVICE bool warp_is_seen(const mpd_attention_args &args, const key_block &block, query_tile tile,
+                             int first) {
+    if constexpr (RANGES)
+        return mpd_any_sees(ranges_from<D>(tile, first)[threadIdx.x % KEY_STEP(D)], block.warp_key,
+                            16 * WARP_TILES(D));
+    return block.warp_key < lesser(tile.query + first + KEY_STEP(D) + block.reach, (int)args.key_length);
+}
+
 /* Adds the part of KEY_STEP queries, from row `first` of the tile, to the warp's d_k and d_v. */
-template <mpd_dtype DTYPE, int D, int M>
+template <mpd_dtype DTYPE, bool RANGES, int D, int M>
 MPD_DEVICE void add_queries(float (&d_k)[M][D / 8][4], float (&d_v)[M][D / 8][4],
                             const backward_tiles<D> *tiles, const mpd_attention_args &args,
                             const key_block &block, query_tile tile, int first, float log2_scale) {
@@ -196,7 +251,10 @@ MPD_DEVICE void add_queries(float (&d_k)[M][D / 8][4], float (&d_v)[M][D / 8][4]
     const float *log2_sum = tiles->statistics[tile.stage][0] + first, *expected = log2_sum + ROWS;
     float p[M][N][4], d_s[M][N][4];
     compute_scores<DTYPE, D>(p, tiles->own[0] + own, q);
-    mask_queries(p, block, tile.query + first, (int)args.query_length);
+    if constexpr (RANGES)
+        mask_ranges(p, block, ranges_from<D>(tile, first));
+    else
+        mask_queries(p, block, tile.query + first, (int)args.query_length);
     compute_scores<DTYPE, D>(d_s, tiles->own[1] + own, d_out);
     EACH_ELEMENT (m, n, i, M, N)
         p[m][n][i] = mpd_exp2(p[m][n][i] * log2_scale - log2_sum[column_in_tile(n, i)]);
@@ -218,15 +276,15 @@ MPD_DEVICE void add_queries(float (&d_k)[M][D / 8][4], float (&d_v)[M][D / 8][4]
     add_weighted<DTYPE, D>(d_k, d_s, q);
 }
 
-template <mpd_dtype DTYPE, int D>
+template <mpd_dtype DTYPE, int D, bool RANGES>
 MPD_KERNEL(TILE_THREADS, 2)
 key_gradients(mpd_attention_backward_args backward, float scale) {
     if (MPD_ARCH < 800)
-        return;
+        return; /* LCOV_EXCL_LINE: compiled for older GPUs, but never launched on them */
     constexpr int M = WARP_TILES(D);
     const mpd_attention_args &args = backward.forward;
     backward_tiles<D> *tiles = (backward_tiles<D> *)mpd_dynamic_shared();
-    const key_block block = find_key_block<D>(args);
+    const key_block block = find_key_block<D, RANGES>(args);
     const int column = block.kv_head * D;
     MPD_EACH (i, 2)
         fetch_tile<D, OWN_ROWS(D)>(
@@ -234,17 +292,17 @@ key_gradients(mpd_attention_backward_args backward, float scale) {
             rows_of(i ? args.v : args.k, block.sample, args.key_length, args.kv_stride, column),
             block.first_key);
     query_tile tile = {block.first_head, block.first_query, 0};
-    keep_statistic(tiles, tile, fetch_queries(tiles, backward, block, tile));
+    keep_statistic(tiles, tile, fetch_queries<RANGES>(tiles, backward, block, tile));
 
     float d_k[M][D / 8][4] = {}, d_v[M][D / 8][4] = {};
     while (tile.head < block.end_head) {
-        const query_tile next = next_tile<D>(tile, args, block);
+        const query_tile next = next_tile<D>(tile, block);
         await_tiles();
-        const float statistic = fetch_queries(tiles, backward, block, next);
-        const int rows = lesser(STREAMED_ROWS(D), (int)args.query_length - tile.query);
+        const float statistic = fetch_queries<RANGES>(tiles, backward, block, next);
+        const int rows = lesser(STREAMED_ROWS(D), block.end_query - tile.query);
         for (int first = 0; first < rows; first += KEY_STEP(D))
-            if (block.warp_key < lesser(tile.query + first + KEY_STEP(D) + block.reach, (int)args.key_length))
-                add_queries<DTYPE>(d_k, d_v, tiles, args, block, tile, first, scale * MPD_LOG2_E);
+            if (warp_is_seen<D, RANGES>(args, block, tile, first))
+                add_queries<DTYPE, RANGES>(d_k, d_v, tiles, args, block, tile, first, scale * MPD_LOG2_E);
         keep_statistic(tiles, next, statistic);
         tile = next;
     }
@@ -262,10 +320,10 @@ static void launch_gradients(mpd_cuda *cuda, const mpd_attention_backward_args *
     const int64_t key_blocks = args->samples * args->kv_heads * mpd_ceil_div(args->key_length, OWN_ROWS(D));
     const int shared_bytes = (int)sizeof(backward_tiles<D>);
     const float scale = mpd_attention_scale(args);
-    MPD_RUN(cuda, (query_gradient<DTYPE, D>), mpd_grid(query_blocks), TILE_THREADS, shared_bytes, *backward,
-            scale);
-    MPD_RUN(cuda, (key_gradients<DTYPE, D>), mpd_grid(key_blocks), TILE_THREADS, shared_bytes, *backward,
-            scale);
+    MPD_RUN(cuda, BY_RANGES(query_gradient, DTYPE, D, args), mpd_grid(query_blocks), TILE_THREADS,
+            shared_bytes, *backward, scale);
+    MPD_RUN(cuda, BY_RANGES(key_gradients, DTYPE, D, args), mpd_grid(key_blocks), TILE_THREADS, shared_bytes,
+            *backward, scale);
 }
 
 void mpd_cuda_fused_attention_backward(mpd_cuda *cuda, const mpd_attention_backward_args *args) {

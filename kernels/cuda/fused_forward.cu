@@ -1,4 +1,5 @@
-/* Attention's forward pass on tensor cores, with a softmax that is corrected as each tile of keys arrives. */
+/* Flash attention's forward pass on tensor cores, with a softmax that is corrected as each tile of keys
+ * arrives. */
 #include "kernels/cuda/tiles.cuh"
 
 /* 32 queries to a warp: with 16, ldmatrix could not feed the tensor cores. */
@@ -59,32 +60,32 @@ struct forward_tiles {
     uint64_t dropout_keys[ROWS];
 };
 
-template <mpd_dtype DTYPE, int D>
+template <mpd_dtype DTYPE, int D, bool RANGES>
 MPD_KERNEL(TILE_THREADS, 2)
 attend(mpd_attention_args args, float scale) {
     if (MPD_ARCH < 800)
-        return;
+        return; /* LCOV_EXCL_LINE: compiled for older GPUs, but never launched on them */
     constexpr int KEYS = STREAMED_ROWS(D);
     forward_tiles<D> *tiles = (forward_tiles<D> *)mpd_dynamic_shared();
-    const query_block block = find_query_block<D, M>(args);
+    const query_block block = find_query_block<D, M, RANGES>(args);
     uint16_t *q = tiles->q + (block.warp_query - block.first_query) * PITCH(D);
     fetch_tile<D, ROWS>(tiles->q,
                         rows_of(args.q, block.sample, args.query_length, args.q_stride, block.head * D),
                         block.first_query);
-    fetch_keys<D>(tiles->stages, block, 0);
+    fetch_keys<D>(tiles->stages, block, block.first_key);
     prepare_dropout<ROWS>(tiles->dropout_keys, args.dropout, block.sample, block.head, block.first_query);
 
     running_softmax softmax = {{{-INFINITY, -INFINITY}, {-INFINITY, -INFINITY}}, {}};
     float out[M][D / 8][4] = {};
-    for (int key = 0; key == 0 || key < block.keys; key += KEYS) {
+    for (int key = block.first_key; key == block.first_key || key < block.keys; key += KEYS) {
         await_tiles();
         fetch_keys<D>(tiles->stages, block, key + KEYS);
-        if (!warp_sees<M>(args, block, key))
+        if (!warp_sees<M, KEYS, RANGES>(args, block, key))
             continue;
         const uint16_t *k = stage_for<D>(tiles->stages, key), *v = k + KEYS * PITCH(D);
         float scores[M][KEYS / 8][4];
         compute_scores<DTYPE, D>(scores, q, k);
-        mask_keys(scores, block, key);
+        mask_keys<RANGES>(scores, block, key);
         advance_softmax(&softmax, scores, out, scale * MPD_LOG2_E);
         drop_keys(scores, args.dropout, tiles->dropout_keys, key);
         add_weighted<DTYPE, D>(out, scores, v);
@@ -97,7 +98,7 @@ attend(mpd_attention_args args, float scale) {
 template <mpd_dtype DTYPE, int D>
 static void launch_attention(mpd_cuda *cuda, const mpd_attention_args *args) {
     const dim3 grid = mpd_grid(args->samples * args->heads * mpd_ceil_div(args->query_length, ROWS));
-    MPD_RUN(cuda, (attend<DTYPE, D>), grid, TILE_THREADS, (int)sizeof(forward_tiles<D>), *args,
+    MPD_RUN(cuda, BY_RANGES(attend, DTYPE, D, args), grid, TILE_THREADS, (int)sizeof(forward_tiles<D>), *args,
             mpd_attention_scale(args));
 }
 

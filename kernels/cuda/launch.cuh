@@ -7,7 +7,7 @@
 
 enum { MPD_WARP = 32, MPD_THREADS = 256, MPD_PLAIN_SHARED_BYTES = 48 << 10 };
 
-/* Launches on the compute stream, unless the device is rehearsing or has failed. */
+/* Launches on the compute stream, unless the device is warming up or has failed. */
 #define MPD_RUN(cuda, kernel, grid, threads, shared_bytes, ...)                                              \
     do {                                                                                                     \
         if (!mpd_cuda_runs(cuda))                                                                            \

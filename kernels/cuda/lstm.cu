@@ -142,5 +142,6 @@ void mpd_cuda_lstm_backward(mpd_device *device, const mpd_lstm_backward_args *ar
         if (position > 0)
             mpd_cuda_multiply(mpd_cuda_of(device), &product);
     }
-    multiply_weight_gradient(mpd_cuda_of(device), args, carry.previous);
+    if (args->d_weight)
+        multiply_weight_gradient(mpd_cuda_of(device), args, carry.previous);
 }

@@ -1,8 +1,8 @@
 /* The matrix product with its bias and activation: fused by cuBLASLt where it can, else in passes. */
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/key_ranges.cuh"
 #include "kernels/cuda/product.h"
 
-enum { TILE = 32, TILE_STEP = MPD_THREADS / TILE, ROWS_EACH = TILE / TILE_STEP };
+enum { TILE = MPD_CUDA_PLAIN_TILE, TILE_STEP = MPD_THREADS / TILE, ROWS_EACH = TILE / TILE_STEP };
 
 /* tile[r][c] = matrix[first_row + r, first_column + c], or 0 outside it. Lanes follow the storage order. */
 MPD_DEVICE void load_tile(float *tile, mpd_cuda_matrix matrix, mpd_dtype dtype, int64_t first_row,
@@ -19,15 +19,31 @@ MPD_DEVICE void load_tile(float *tile, mpd_cuda_matrix matrix, mpd_dtype dtype, 
     }
 }
 
-MPD_KERNEL(MPD_THREADS, 2) plain_product(mpd_cuda_product p) {
+/* Each lane asks for one query, so every warp of the block gets the same answer. */
+MPD_DEVICE bool is_seen(const mpd_cuda_scores &scores, int64_t first_query, int64_t queries,
+                        int64_t first_key) {
+    const int64_t query = scores.first_query + mpd_min(first_query + threadIdx.x % TILE, queries - 1);
+    return mpd_any_sees(mpd_keys_seen(&scores.attention, scores.first_sample + blockIdx.y, query), first_key,
+                        TILE);
+}
+
+template <bool SKIPS>
+MPD_KERNEL(MPD_THREADS, 2)
+plain_product(mpd_cuda_product p, mpd_cuda_scores scores) {
     MPD_SHARED(float, a, TILE *(TILE + 1));
     MPD_SHARED(float, b, TILE *(TILE + 1));
     const int64_t tiles_across = mpd_ceil_div(p.n, TILE);
     const int64_t first_row = blockIdx.x / tiles_across * TILE,
                   first_column = blockIdx.x % tiles_across * TILE;
     const int r = threadIdx.x / TILE, c = threadIdx.x % TILE;
+    if (SKIPS && scores.axes == MPD_SCORES_MN && !is_seen(scores, first_row, p.m, first_column))
+        return;
     float sums[ROWS_EACH] = {};
     for (int64_t first = 0; first < p.k; first += TILE) {
+        if (SKIPS && scores.axes == MPD_SCORES_MK && !is_seen(scores, first_row, p.m, first))
+            continue;
+        if (SKIPS && scores.axes == MPD_SCORES_KM && !is_seen(scores, first, p.k, first_row))
+            continue;
         load_tile(a, p.a, p.dtype, first_row, p.m, first, p.k);
         load_tile(b, p.b, p.dtype, first, p.k, first_column, p.n);
         __syncthreads();
@@ -46,11 +62,22 @@ MPD_KERNEL(MPD_THREADS, 2) plain_product(mpd_cuda_product p) {
     }
 }
 
+static dim3 tile_grid(const mpd_cuda_product *product) {
+    return mpd_grid(mpd_ceil_div(product->m, TILE) * mpd_ceil_div(product->n, TILE), product->batch);
+}
+
+void mpd_cuda_plain_multiply(mpd_cuda *cuda, const mpd_cuda_product *product) {
+    MPD_RUN(cuda, plain_product<false>, tile_grid(product), MPD_THREADS, 0, *product, mpd_cuda_scores{});
+}
+
+void mpd_cuda_multiply_seen(mpd_cuda *cuda, const mpd_cuda_product *product, const mpd_cuda_scores *scores) {
+    MPD_RUN(cuda, plain_product<true>, tile_grid(product), MPD_THREADS, 0, *product, *scores);
+}
+
 void mpd_cuda_multiply(mpd_cuda *cuda, const mpd_cuda_product *product) {
     const mpd_cuda_epilogue none = {};
-    const int64_t tiles = mpd_ceil_div(product->m, TILE) * mpd_ceil_div(product->n, TILE);
     if (!mpd_cuda_blas_multiply(cuda, product, &none))
-        MPD_RUN(cuda, plain_product, mpd_grid(tiles, product->batch), MPD_THREADS, 0, *product);
+        mpd_cuda_plain_multiply(cuda, product);
 }
 
 template <int N>
@@ -71,7 +98,7 @@ static mpd_cuda_product product_into(const mpd_matmul_args *args, void *to) {
     return {args->dtype, args->out_dtype, 1, args->m, args->n, args->k, a, b, out, 1, args->add};
 }
 
-/* GELU alone is left to cuBLASLt: nothing promises that its ReLU keeps a NaN. */
+/* The tanh form of GELU alone is left to cuBLASLt: nothing promises that its ReLU keeps a NaN. */
 static bool multiply_with_gelu(mpd_cuda *cuda, const mpd_matmul_args *args) {
     const mpd_cuda_epilogue epilogue = {args->bias, args->saved ? MPD_GELU_BACKWARD : MPD_GELU_FORWARD,
                                         args->saved ? args->saved : args->preactivation};

@@ -73,7 +73,7 @@ norm(mpd_norm_args args) {
         mpd_store_pack(args.sum, dtype, index, x);
     mpd_load_pack(weight, args.weight, dtype, column);
     MPD_EACH (i, N)
-        x[i] = (x[i] - mean) * scale * weight[i];
+        x[i] = (x[i] - mean) * scale * (weight[i] + mpd_weight_offset(args.plus_one));
     if (args.bias)
         mpd_add_pack(x, args.bias, dtype, column);
     mpd_store_pack(args.out, dtype, index, x);
@@ -103,7 +103,7 @@ MPD_DEVICE void load_gradient(gradient_pack<N> *pack, float (&sums)[2], const mp
     mpd_load_pack(pack->weighted, args.weight, dtype, column);
     MPD_EACH (i, N) {
         pack->normed[i] = (pack->normed[i] - mean) * scale;
-        pack->weighted[i] *= pack->d_out[i];
+        pack->weighted[i] = (pack->weighted[i] + mpd_weight_offset(args.plus_one)) * pack->d_out[i];
         sums[0] += pack->weighted[i];
         sums[1] += pack->weighted[i] * pack->normed[i];
     }
@@ -178,7 +178,8 @@ void mpd_cuda_norm_backward(mpd_device *device, const mpd_norm_backward_args *ar
             mpd_grid(groups, mpd_ceil_div(width / pack, threads)), threads, 0, *args, partial);
     mpd_column_sums_args sums = {MPD_FP32,       groups,           width, 2 * width, partial,
                                  args->d_weight, args->add_weights};
-    mpd_cuda_column_sums(device, &sums);
+    if (args->d_weight)
+        mpd_cuda_column_sums(device, &sums);
     sums.x = partial + width;
     sums.sums = args->d_bias;
     if (args->d_bias)

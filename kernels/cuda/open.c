@@ -1,5 +1,6 @@
 /* The module's entry: picks a GPU and opens it, or says why it cannot. */
 #include "kernels/cuda/product.h"
+#include "kernels/cuda/self_check.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +17,11 @@ static const mpd_kernels kernels = {
     .attention = mpd_cuda_attention,
     .attention_backward = mpd_cuda_attention_backward,
     .rotary = mpd_cuda_rotary,
-    .swiglu = mpd_cuda_swiglu,
-    .swiglu_backward = mpd_cuda_swiglu_backward,
+    .glu = mpd_cuda_glu,
+    .glu_backward = mpd_cuda_glu_backward,
     .dropout = mpd_cuda_dropout,
     .add_table = mpd_cuda_add_table,
+    .axpy = mpd_cuda_axpy,
     .mean_pool = mpd_cuda_mean_pool,
     .mean_pool_backward = mpd_cuda_mean_pool_backward,
     .activate = mpd_cuda_activate,
@@ -110,6 +112,7 @@ static void describe(mpd_cuda *cuda, const struct cudaDeviceProp *gpu) {
             device->peak_flops = 1e12 * peaks[i].half;
             device->peak_flops_fp32 = 1e12 * peaks[i].single;
         }
+    cuda->architecture = 100 * gpu->major + 10 * gpu->minor;
     cuda->processors = gpu->multiProcessorCount;
     cuda->shared_bytes = (int)gpu->sharedMemPerBlockOptin;
 }
@@ -149,8 +152,8 @@ static mpd_status allocate_workspace(mpd_cuda *cuda, mpd_error *error) {
     return MPD_OK;
 }
 
-static mpd_status start(mpd_cuda *cuda, int architecture, mpd_error *error) {
-    if (architecture < OLDEST_ARCHITECTURE)
+static mpd_status start(mpd_cuda *cuda, mpd_error *error) {
+    if (cuda->architecture < OLDEST_ARCHITECTURE)
         return MPD_FAIL(error, MPD_BAD_INPUT, "mpdist needs sm_75 (Turing) or newer");
     cudaError_t result = cudaSetDevice(cuda->ordinal);
     if (result == cudaSuccess)
@@ -162,7 +165,8 @@ static mpd_status start(mpd_cuda *cuda, int architecture, mpd_error *error) {
     result = mpd_cuda_code_architecture(cuda, &code_architecture);
     if (result != cudaSuccess)
         return cannot_start(result, error);
-    MPD_TRY(mpd_cuda_choose_paths(cuda, architecture, code_architecture, error));
+    MPD_TRY(mpd_cuda_choose_paths(cuda, code_architecture, error));
+    MPD_TRY(mpd_cuda_self_check_start(cuda, error));
     return mpd_cuda_blas_create(&cuda->blas, error);
 }
 
@@ -181,7 +185,7 @@ static mpd_status open_device(const mpd_device_options *options, mpd_device **de
         return MPD_OUT_OF_MEMORY(error);
     describe(cuda, &gpu);
     cuda->ordinal = ordinal;
-    const mpd_status status = start(cuda, 100 * gpu.major + 10 * gpu.minor, error);
+    const mpd_status status = start(cuda, error);
     if (status != MPD_OK) {
         mpd_error_prefix(error, "cannot use GPU %d (%s): ", ordinal, cuda->device.name);
         mpd_cuda_backend.close(&cuda->device);

@@ -14,6 +14,8 @@ enum { MPD_PACK = 8, MPD_ANY_DTYPE = -1 };
     MPD_UNROLL                                                                                               \
     for (int i = 0; i < (count); i++)
 
+MPD_HANDLES_DTYPES(3);
+
 /* The instance of kernel<N>, and of kernel<N, DTYPE>. */
 #define MPD_BY_PACK(kernel, pack) ((pack) == 1 ? &kernel<1> : &kernel<MPD_PACK>)
 #define MPD_BY_PACK_AND_DTYPE(kernel, pack, dtype)                                                           \

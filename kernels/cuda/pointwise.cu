@@ -1,5 +1,6 @@
 /* Kernels that touch each element once. */
 #include "kernels/cuda/activation.cuh"
+#include "kernels/cuda/divisor.cuh"
 
 template <int N, int DTYPE>
 MPD_KERNEL(MPD_THREADS, 4)
@@ -32,14 +33,16 @@ void mpd_cuda_activate(mpd_device *device, const mpd_activate_args *args) {
     mpd_cuda_activate_rows(device, args, args->count, args->count);
 }
 
-/* An item is a pack from the first half of a head, with its partner from the second. */
+/* An item is a pack from the first half of what turns in a head, with its partner from the second. */
 template <int N>
 MPD_KERNEL(MPD_THREADS, 4)
 rotary(mpd_rotary_args args, int64_t pairs) {
-    const int64_t half = args.head_size / 2;
+    const int64_t half = args.rotary_size / 2;
     MPD_EACH_ITEM (item, pairs, N) {
         const int64_t head = item / half, index = head * args.head_size + item % half;
-        const int64_t angle = head / args.heads % args.length * args.head_size + item % half;
+        const int64_t angle =
+            mpd_row_position(args.position_ids, head / args.heads, args.length) * args.rotary_size +
+            item % half;
         float x[N], y[N], cosines[N], sines[N];
         mpd_load_pack(cosines, args.table, MPD_FP32, angle);
         mpd_load_pack(sines, args.table, MPD_FP32, angle + half);
@@ -57,33 +60,52 @@ rotary(mpd_rotary_args args, int64_t pairs) {
 }
 
 void mpd_cuda_rotary(mpd_device *device, const mpd_rotary_args *args) {
-    const int64_t pairs = args->samples * args->length * args->heads * (args->head_size / 2);
-    const int pack = mpd_pack_for(args->head_size / 2, args->table, args->x, args->out);
-    MPD_RUN_ITEMS(device, MPD_BY_PACK(rotary, pack), pairs / pack, *args, pairs);
+    const int64_t heads = args->samples * args->length * args->heads, size = args->head_size;
+    const int64_t pairs = args->rotary_size / 2;
+    const int pack = mpd_pack_for(pairs | size, args->table, args->x, args->out);
+    MPD_RUN_ITEMS(device, MPD_BY_PACK(rotary, pack), heads * pairs / pack, *args, heads * pairs);
+    if (args->rotary_size == size || args->out == args->x)
+        return;
+    const mpd_axpy_args rest = {args->dtype,
+                                heads,
+                                size - args->rotary_size,
+                                1,
+                                mpd_element(args->x, args->dtype, args->rotary_size),
+                                NULL,
+                                mpd_element(args->out, args->dtype, args->rotary_size),
+                                size,
+                                0,
+                                size};
+    mpd_cuda_axpy(device, &rest);
+}
+
+/* Either activation is x times this sigmoid, of x itself or of a cubic in x. */
+MPD_DEVICE float open_share(mpd_gating gating, float x) {
+    return mpd_sigmoid(gating == MPD_GEGLU ? x * (MPD_GELU_LINEAR + MPD_GELU_CUBIC * x * x) : x);
 }
 
 template <int N, int DTYPE>
 MPD_KERNEL(MPD_THREADS, 4)
-swiglu(mpd_swiglu_args args) {
+glu(mpd_glu_args args) {
     const mpd_dtype dtype = mpd_fixed_dtype<DTYPE>(args.dtype);
     MPD_EACH_ITEM (index, args.count, N) {
         float gate[N], up[N];
         mpd_load_pack(gate, args.gate, dtype, index);
         mpd_load_pack(up, args.up, dtype, index);
         MPD_EACH (i, N)
-            up[i] *= gate[i] * mpd_sigmoid(gate[i]);
+            up[i] *= gate[i] * open_share(args.gating, gate[i]);
         mpd_store_pack(args.out, dtype, index, up);
     }
 }
 
-void mpd_cuda_swiglu(mpd_device *device, const mpd_swiglu_args *args) {
+void mpd_cuda_glu(mpd_device *device, const mpd_glu_args *args) {
     const int pack = mpd_pack_for(args->count, args->gate, args->up, args->out);
-    MPD_RUN_ITEMS(device, MPD_BY_PACK_AND_DTYPE(swiglu, pack, args->dtype), args->count / pack, *args);
+    MPD_RUN_ITEMS(device, MPD_BY_PACK_AND_DTYPE(glu, pack, args->dtype), args->count / pack, *args);
 }
 
 template <int N, int DTYPE>
 MPD_KERNEL(MPD_THREADS, 4)
-swiglu_backward(mpd_swiglu_backward_args args) {
+glu_backward(mpd_glu_backward_args args) {
     const mpd_dtype dtype = mpd_fixed_dtype<DTYPE>(args.dtype);
     MPD_EACH_ITEM (index, args.count, N) {
         float gate[N], up[N], d_out[N], d_gate[N], d_up[N];
@@ -91,19 +113,20 @@ swiglu_backward(mpd_swiglu_backward_args args) {
         mpd_load_pack(up, args.up, dtype, index);
         mpd_load_pack(d_out, args.d_out, dtype, index);
         MPD_EACH (i, N) {
-            const float sigmoid = mpd_sigmoid(gate[i]), silu = gate[i] * sigmoid;
-            d_gate[i] = d_out[i] * up[i] * (sigmoid + silu * (1 - sigmoid));
-            d_up[i] = d_out[i] * silu;
+            const float share = open_share(args.gating, gate[i]), opened = gate[i] * share;
+            const float inner_slope =
+                args.gating == MPD_GEGLU ? MPD_GELU_LINEAR + 3 * MPD_GELU_CUBIC * gate[i] * gate[i] : 1;
+            d_gate[i] = d_out[i] * up[i] * (share + opened * ((1 - share) * inner_slope));
+            d_up[i] = d_out[i] * opened;
         }
         mpd_store_pack(args.d_gate, dtype, index, d_gate);
         mpd_store_pack(args.d_up, dtype, index, d_up);
     }
 }
 
-void mpd_cuda_swiglu_backward(mpd_device *device, const mpd_swiglu_backward_args *args) {
+void mpd_cuda_glu_backward(mpd_device *device, const mpd_glu_backward_args *args) {
     const int pack = mpd_pack_for(args->count, args->gate, args->up, args->d_out, args->d_gate, args->d_up);
-    MPD_RUN_ITEMS(device, MPD_BY_PACK_AND_DTYPE(swiglu_backward, pack, args->dtype), args->count / pack,
-                  *args);
+    MPD_RUN_ITEMS(device, MPD_BY_PACK_AND_DTYPE(glu_backward, pack, args->dtype), args->count / pack, *args);
 }
 
 template <int N>
@@ -137,6 +160,30 @@ add_table(mpd_add_table_args args) {
 void mpd_cuda_add_table(mpd_device *device, const mpd_add_table_args *args) {
     const int pack = mpd_pack_for(args->count, args->x, args->table, args->out);
     MPD_RUN_ITEMS(device, MPD_BY_PACK(add_table, pack), args->samples * args->count / pack, *args);
+}
+
+template <int N, int DTYPE>
+MPD_KERNEL(MPD_THREADS, 4)
+axpy(mpd_axpy_args args, mpd_divisor width) {
+    const mpd_dtype dtype = mpd_fixed_dtype<DTYPE>(args.dtype);
+    MPD_EACH_ITEM (item, args.rows * args.width, N) {
+        int64_t row = item;
+        const int64_t column = mpd_peel(row, width);
+        float x[N], y[N] = {};
+        mpd_load_pack(x, args.x, dtype, row * args.x_stride + column);
+        if (args.y)
+            mpd_load_pack(y, args.y, dtype, row * args.y_stride + column);
+        MPD_EACH (i, N)
+            x[i] = args.y ? args.factor * x[i] + y[i] : args.factor * x[i];
+        mpd_store_pack(args.out, dtype, row * args.out_stride + column, x);
+    }
+}
+
+void mpd_cuda_axpy(mpd_device *device, const mpd_axpy_args *args) {
+    const int64_t strides = args->x_stride | (args->y ? args->y_stride : 0) | args->out_stride;
+    const int pack = mpd_pack_for(args->width | strides, args->x, args->y, args->out);
+    MPD_RUN_ITEMS(device, MPD_BY_PACK_AND_DTYPE(axpy, pack, args->dtype), args->rows * args->width / pack,
+                  *args, mpd_divisor_of(args->width));
 }
 
 template <int N>

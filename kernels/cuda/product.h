@@ -36,9 +36,27 @@ typedef struct {
 mpd_status mpd_cuda_blas_create(mpd_cuda_blas **blas, mpd_error *error);
 void mpd_cuda_blas_destroy(mpd_cuda_blas *blas); /* takes NULL */
 
-/* Returns false, having done nothing, if cuBLASLt is off or has no sound algorithm for this. */
+/* Returns false, having done nothing, if cuBLASLt is off or has no algorithm for this that launches and
+ * passes the self-check. It tells the user why, and what doing without costs. */
 bool mpd_cuda_blas_multiply(mpd_cuda *cuda, const mpd_cuda_product *product,
                             const mpd_cuda_epilogue *epilogue);
+
+/* Without cuBLASLt or tensor cores. */
+void mpd_cuda_plain_multiply(mpd_cuda *cuda, const mpd_cuda_product *product);
+
+/* Which of a product's dimensions are attention's queries and keys, in that order. */
+typedef enum { MPD_SCORES_MN, MPD_SCORES_MK, MPD_SCORES_KM } mpd_cuda_score_axes;
+
+typedef struct {
+    mpd_attention_args attention;
+    int64_t first_sample, first_query; /* the product's batch counts samples, and its keys start at 0 */
+    mpd_cuda_score_axes axes;
+} mpd_cuda_scores;
+
+/* The plain product, without the square tiles of scores in which no query sees any key. As an operand, such a
+ * tile is unread and counts as zeros. As the output, it stays unwritten. */
+enum { MPD_CUDA_PLAIN_TILE = 32 };
+void mpd_cuda_multiply_seen(mpd_cuda *cuda, const mpd_cuda_product *product, const mpd_cuda_scores *scores);
 
 /* Always multiplies. `batch` is at most MPD_CUDA_MAX_BATCH. */
 enum { MPD_CUDA_MAX_BATCH = 65535 };

@@ -4,12 +4,16 @@
  * in tiles: cp.async fills one stage of shared memory while the tensor cores work on the other. Scores exist
  * only as mma accumulators, x[M][COLUMNS / 8][4], whose element [m][n][i] lies in row 16 m + group + 8 (i /
  * 2) and column 8 n + 2 pair + i % 2. So a lane has a part of 2 M rows, and shares each with 3 other lanes.
+ *
+ * Each kernel is compiled once more, with RANGES, for calls with `visible` or a window. A block then streams
+ * only from the first to the last row that its own rows meet, and a warp passes over the tiles that it does
+ * not.
  */
 #ifndef MPD_CUDA_TILES_CUH
 #define MPD_CUDA_TILES_CUH
 
-#include "kernels/cuda/arithmetic.cuh"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/key_ranges.cuh"
 
 enum { TILE_WARPS = 4, TILE_THREADS = TILE_WARPS * MPD_WARP, ROW_LANES = 4 };
 
@@ -18,6 +22,12 @@ enum { TILE_WARPS = 4, TILE_THREADS = TILE_WARPS * MPD_WARP, ROW_LANES = 4 };
 
 /* Rows of a streamed tile. With this, every kernel fits the 99 KiB that sm_86, sm_89 and sm_120 allow. */
 #define STREAMED_ROWS(D) ((D) == 128 ? 32 : 64)
+
+/* The instance of kernel<DTYPE, D, RANGES> for the arguments. */
+#define BY_RANGES(kernel, DTYPE, D, args)                                                                    \
+    (mpd_attention_has_ranges(args) ? &kernel<DTYPE, D, true> : &kernel<DTYPE, D, false>)
+
+MPD_HANDLES_DTYPES(3);
 
 /* Calls launch<DTYPE, D>(...) for the arguments' type and head size. */
 #define BY_HEAD_SIZE(launch, DTYPE, D)                                                                       \
@@ -141,6 +151,8 @@ template <mpd_dtype DTYPE, int D, int M>
 MPD_DEVICE void store_rows(head_rows to, int first_row, const float (&sums)[M][D / 8][4], float scale,
                            uint16_t *own) {
     constexpr int ACROSS = D / MPD_PACK, DOWN = MPD_WARP / ACROSS;
+    /* The stores below must follow the other lanes' ldmatrix reads of this tile, and in PTX only a barrier
+     * promises that order. No test misses it: the emulator does an ldmatrix for all lanes at once. */
     __syncwarp();
     MPD_EACH (m, M)
         MPD_EACH (n, D / 8)
@@ -156,16 +168,41 @@ MPD_DEVICE void store_rows(head_rows to, int first_row, const float (&sums)[M][D
     }
 }
 
+/* With RANGES, what the block's own queries see, or each stage's. Registers are too scarce for them. */
+MPD_DEVICE mpd_key_range *shared_ranges(void) {
+    MPD_SHARED(mpd_key_range, ranges, TILE_THREADS);
+    return ranges;
+}
+
 /* The work of a block that owns queries, in the forward pass and for d_q. */
 typedef struct {
     int64_t sample;
     int head, first_query, warp_query;
-    int reach, keys; /* that any query of the block sees */
+    int reach;
+    int first_key, keys; /* no query of the block sees a key outside these; the first starts a tile */
     head_rows k, v;
 } query_block;
 
+/* Fills the shared ranges, which a barrier must follow. Rows past the end repeat the last query. Each warp
+ * reads all the block's ranges, so that the first fetch waits for no barrier. */
+template <int D, int ROWS>
+MPD_DEVICE void narrow_to_ranges(query_block *block, const mpd_attention_args &args) {
+    mpd_key_range hull = {INT32_MAX, 0};
+    MPD_EACH (i, ROWS / MPD_WARP) {
+        const int row = i * MPD_WARP + threadIdx.x % MPD_WARP;
+        const mpd_key_range seen =
+            mpd_keys_seen(&args, block->sample, lesser(block->first_query + row, (int)args.query_length - 1));
+        hull = {min(hull.first, seen.first), max(hull.last, seen.last)};
+        if (row == (int)threadIdx.x)
+            shared_ranges()[row] = seen;
+    }
+    hull = mpd_warp_hull(hull);
+    block->first_key = hull.first / STREAMED_ROWS(D) * STREAMED_ROWS(D);
+    block->keys = hull.last + 1;
+}
+
 /* A head's blocks are neighbours, so they share its keys in L2, and those with the most keys start first. */
-template <int D, int M>
+template <int D, int M, bool RANGES>
 MPD_DEVICE query_block find_query_block(const mpd_attention_args &args) {
     constexpr int ROWS = 16 * M * TILE_WARPS;
     const unsigned blocks = ((unsigned)args.query_length + ROWS - 1) / ROWS, heads = (unsigned)args.heads;
@@ -175,7 +212,10 @@ MPD_DEVICE query_block find_query_block(const mpd_attention_args &args) {
     block.first_query = (blocks - 1 - blockIdx.x % blocks) * ROWS;
     block.warp_query = block.first_query + threadIdx.x / MPD_WARP * 16 * M;
     block.reach = (int)mpd_attention_reach(&args);
+    block.first_key = 0;
     block.keys = lesser(block.first_query + ROWS + block.reach, (int)args.key_length);
+    if constexpr (RANGES)
+        narrow_to_ranges<D, ROWS>(&block, args);
     const int column = block.head / (heads / (unsigned)args.kv_heads) * D;
     block.k = rows_of(args.k, block.sample, args.key_length, args.kv_stride, column);
     block.v = rows_of(args.v, block.sample, args.key_length, args.kv_stride, column);
@@ -197,22 +237,41 @@ MPD_DEVICE void fetch_keys(uint16_t *stages, const query_block &block, int first
     fetch_tile<D, STREAMED_ROWS(D)>(stage + STREAMED_ROWS(D) * PITCH(D), block.v, first_key);
 }
 
-/* Whether any of the warp's queries exists and sees this key. */
 template <int M>
-MPD_DEVICE bool warp_sees(const mpd_attention_args &args, const query_block &block, int key) {
-    return block.warp_query < (int)args.query_length && key < block.warp_query + 16 * M + block.reach;
+MPD_DEVICE mpd_key_range warp_range(int row) {
+    return shared_ranges()[threadIdx.x / MPD_WARP * 16 * M + row % (16 * M)];
 }
 
-/* Only tiles on the diagonal or at the end of the keys pay for this. */
-template <int M, int N>
+/* Whether any of the warp's queries exists and sees some of the tile. */
+template <int M, int KEYS, bool RANGES>
+MPD_DEVICE bool warp_sees(const mpd_attention_args &args, const query_block &block, int first_key) {
+    if constexpr (RANGES)
+        return block.warp_query < (int)args.query_length &&
+               mpd_any_sees(warp_range<M>(threadIdx.x), first_key, KEYS);
+    return block.warp_query < (int)args.query_length && first_key < block.warp_query + 16 * M + block.reach;
+}
+
+/* Only tiles at the edge of what the queries see pay for this. */
+template <bool RANGES, int M, int N>
 MPD_DEVICE void mask_keys(float (&scores)[M][N][4], const query_block &block, int first_key) {
     const int last_key = block.k.length - 1;
-    if (first_key + 8 * N - 1 <= lesser(block.warp_query + block.reach, last_key))
+    if (RANGES ? mpd_all_see_all(warp_range<M>(threadIdx.x), first_key, 8 * N)
+               : first_key + 8 * N - 1 <= lesser(block.warp_query + block.reach, last_key))
         return;
-    EACH_ELEMENT (m, n, i, M, N) {
-        const int last = lesser(block.warp_query + row_in_warp(m, i / 2) + block.reach, last_key);
-        scores[m][n][i] = column_in_tile(n, i) <= last - first_key ? scores[m][n][i] : -INFINITY;
-    }
+    MPD_EACH (m, M)
+        MPD_EACH (side, 2) {
+            const int row = row_in_warp(m, side);
+            mpd_key_range seen = {0, lesser(block.warp_query + row + block.reach, last_key)};
+            if constexpr (RANGES)
+                seen = warp_range<M>(row);
+            MPD_EACH (n, N)
+                MPD_EACH (i, 2) {
+                    const int column = column_in_tile(n, i);
+                    const bool is_seen =
+                        (!RANGES || column >= seen.first - first_key) && column <= seen.last - first_key;
+                    scores[m][n][2 * side + i] = is_seen ? scores[m][n][2 * side + i] : -INFINITY;
+                }
+        }
 }
 
 /* The dropout keys of ROWS queries wait in shared memory, since registers are scarce. */

@@ -6,7 +6,7 @@ _mpdist() {
         choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][-a-z]*' | sort -u)
     elif ((COMP_CWORD == 1)); then
         choices=$("$program" --help 2>/dev/null | sed -nE 's/^  ([a-z]+)  .*/\1/p')
-    elif [[ -n $word && $3 != = ]]; then
+    elif [[ -n $word && $3 != = && ${COMP_WORDS[1]} != predict ]]; then
         choices=$("$program" keys 2>/dev/null | sed -nE 's/^ *([a-z]+\.[a-z_]+)\b.*/\1=/p')
     fi
     mapfile -t COMPREPLY < <(compgen -W "${choices-}" -- "$word")

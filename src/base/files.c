@@ -9,20 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 char *mpd_format(const char *format, ...) {
+    char *text;
     va_list arguments;
     va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
+    const int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    char *text = length < 0 ? NULL : malloc((size_t)length + 1);
-    if (text) {
-        va_start(arguments, format);
-        vsnprintf(text, (size_t)length + 1, format, arguments);
-        va_end(arguments);
-    }
-    return text;
+    return length < 0 ? NULL : text;
 }
 
 mpd_path mpd_path_join(const char *folder, const char *name) {
@@ -56,6 +52,24 @@ bool mpd_path_exists(const char *path) {
 bool mpd_path_is_folder(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool mpd_paths_are_one(const char *path, const char *other) {
+    struct stat first, second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+int64_t mpd_path_free_bytes(const char *path) {
+    mpd_path above = mpd_path_join(path, "");
+    struct statvfs disk;
+    for (char *slash = strrchr(above.text, '/'); slash; slash = strrchr(above.text, '/')) {
+        slash[1] = '\0';
+        if (statvfs(above.text, &disk) == 0)
+            return disk.f_blocks > 0 ? (int64_t)(disk.f_bavail * disk.f_frsize) : INT64_MAX;
+        slash[0] = '\0';
+    }
+    return INT64_MAX;
 }
 
 static mpd_status fail_on(mpd_error *error, mpd_status status, const char *action, const char *path) {
@@ -187,4 +201,14 @@ mpd_status mpd_file_replace(const char *path, const void *data, int64_t bytes, m
         unlink(partial);
     free(partial);
     return status;
+}
+
+size_t mpd_paths_common_folder(char *const *paths, int count) {
+    size_t folder = 0;
+    for (size_t at = 0;; at++) {
+        for (int i = 0; i < count; i++)
+            if (paths[i][at] != paths[0][at] || !paths[i][at] || !paths[i][at + 1])
+                return folder;
+        folder = paths[0][at] == '/' ? at + 1 : folder;
+    }
 }

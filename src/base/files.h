@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 char *mpd_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -20,11 +21,19 @@ mpd_path mpd_path_join(const char *folder, const char *name);
 /* In quotes, for a command that a message suggests. */
 mpd_path mpd_path_for_shell(const char *path);
 
+/* Bytes of the folder that all these paths lie in, with its slash. There is at least one, and each keeps a
+ * name. */
+size_t mpd_paths_common_folder(char *const *paths, int count);
+
 /* Whether a name that a file gives stays inside the folder that it is joined to. */
 bool mpd_path_is_plain_name(const char *name);
 
 bool mpd_path_exists(const char *path);
 bool mpd_path_is_folder(const char *path);
+bool mpd_paths_are_one(const char *path, const char *other); /* both exist, and lead to the same file */
+
+/* On the file system that holds an absolute path, or would once it is made. INT64_MAX if that is unknown. */
+int64_t mpd_path_free_bytes(const char *path);
 
 /* Makes missing parents too. */
 mpd_status mpd_folder_make(const char *path, mpd_error *error);

@@ -4,8 +4,51 @@
 #include "src/base/text_file.h"
 
 #include <errno.h>
+#include <setjmp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+static atomic_bool has_lacked_memory;
+static _Thread_local jmp_buf *escape; /* out of the parser, while it runs */
+
+static void *allocate(size_t bytes) {
+    void *block = malloc(bytes);
+    if (!block)
+        has_lacked_memory = true;
+    if (!block && escape)
+        longjmp(*escape, 1);
+    return block;
+}
+
+void mpd_json_watch_memory(void) {
+    json_set_alloc_funcs(allocate, free);
+}
+
+/* Leaving the parser loses the memory of what it had read, but it holds nothing else. */
+json_t *mpd_json_load(const char *text, size_t bytes, size_t flags, json_error_t *cause) {
+    jmp_buf here;
+    if (setjmp(here)) {
+        escape = NULL;
+        if (cause)
+            *cause = (json_error_t){.text = "out of memory"};
+        errno = ENOMEM;
+        return NULL;
+    }
+    escape = &here;
+    json_t *json = json_loadb(text, bytes, flags, cause);
+    escape = NULL;
+    return json;
+}
+
+char *mpd_json_dump(const json_t *json, size_t flags) {
+    const size_t bytes = json_dumpb(json, NULL, 0, flags);
+    char *text = bytes > 0 ? calloc(bytes + 1, 1) : NULL;
+    if (text && json_dumpb(json, text, bytes, flags) == bytes)
+        return text;
+    free(text);
+    return NULL;
+}
 
 static bool is_long_integer(const char *text, size_t bytes) {
     char digits[32] = "";
@@ -47,12 +90,12 @@ static size_t respell(const char *text, size_t bytes, mpd_long_integers way, cha
 }
 
 json_t *mpd_json_parse(const char *text, size_t bytes, mpd_long_integers way, json_error_t *cause) {
-    json_t *json = json_loadb(text, bytes, JSON_ALLOW_NUL, cause);
+    json_t *json = mpd_json_load(text, bytes, JSON_ALLOW_NUL, cause);
     if (json || json_error_code(cause) != json_error_numeric_overflow)
         return json;
     char *copy = malloc(bytes + bytes / 8 + 1);
     if (copy)
-        json = json_loadb(copy, respell(text, bytes, way, copy), JSON_ALLOW_NUL, cause);
+        json = mpd_json_load(copy, respell(text, bytes, way, copy), JSON_ALLOW_NUL, cause);
     free(copy);
     return json;
 }
@@ -75,26 +118,20 @@ mpd_status mpd_json_read_path(const char *path, json_t **json, mpd_error *error)
 }
 
 mpd_status mpd_json_read(const char *folder, const char *name, json_t **json, mpd_error *error) {
+    const mpd_path path = mpd_path_join(folder, name);
     *json = NULL;
-    char *path = mpd_format("%s/%s", folder, name);
-    if (!path)
-        return MPD_OUT_OF_MEMORY(error);
-    const mpd_status status = mpd_path_exists(path) ? mpd_json_read_path(path, json, error) : MPD_OK;
-    free(path);
-    return status;
+    return mpd_path_exists(path.text) ? mpd_json_read_path(path.text, json, error) : MPD_OK;
 }
 
 mpd_status mpd_json_write(const char *folder, const char *name, json_t *json, mpd_error *error) {
     /* 15 digits give back any number that a person wrote, without a tail of noise. */
-    char *text = json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    char *path = mpd_format("%s/%s", folder, name);
-    mpd_status status = text && path ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    char *text = mpd_json_dump(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    mpd_status status = text && !has_lacked_memory ? MPD_OK : MPD_OUT_OF_MEMORY(error);
     if (status == MPD_OK) {
         const size_t length = strlen(text);
         text[length] = '\n';
-        status = mpd_file_replace(path, text, (int64_t)length + 1, error);
+        status = mpd_file_replace(mpd_path_join(folder, name).text, text, (int64_t)length + 1, error);
     }
-    free(path);
     free(text);
     json_decref(json);
     return status;

@@ -1,7 +1,10 @@
 #include "src/base/wording.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+static const mpd_phrase no_result = {"-"};
 
 mpd_phrase mpd_phrase_count(int64_t count) {
     char digits[24];
@@ -50,10 +53,26 @@ mpd_phrase mpd_phrase_bytes(int64_t bytes) {
 }
 
 mpd_phrase mpd_phrase_amount(double amount) {
-    return with_prefix(amount, "", "");
+    return isfinite(amount) ? with_prefix(amount, "", "") : no_result;
+}
+
+mpd_phrase mpd_phrase_number(double number, int digits, const char *unit) {
+    mpd_phrase phrase = no_result;
+    if (isfinite(number))
+        snprintf(phrase.text, sizeof phrase.text, "%.*g%s", digits, number, unit);
+    return phrase;
+}
+
+mpd_phrase mpd_phrase_loss(double loss) {
+    mpd_phrase phrase = no_result;
+    if (isfinite(loss))
+        snprintf(phrase.text, sizeof phrase.text, "%.4f", loss);
+    return phrase;
 }
 
 mpd_phrase mpd_phrase_seconds(double seconds) {
+    if (!isfinite(seconds))
+        return no_result;
     mpd_phrase phrase;
     const long long whole = seconds < 1e15 ? (long long)(seconds + 0.5) : 0;
     if (seconds < 0.9995)

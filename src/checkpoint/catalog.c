@@ -33,14 +33,14 @@ mpd_status mpd_catalog_add(mpd_catalog *catalog, const mpd_piece *piece, mpd_err
     return MPD_OK;
 }
 
-static int compare_names(const mpd_piece *piece, const char *group, const char *name) {
-    const int order = strcmp(piece->group, group);
+static int compare_names(const mpd_piece *piece, const char *collection, const char *name) {
+    const int order = strcmp(piece->collection, collection);
     return order ? order : strcmp(piece->name, name);
 }
 
 static int compare_pieces(const void *left, const void *right) {
     const mpd_piece *a = left, *b = right;
-    const int order = compare_names(a, b->group, b->name);
+    const int order = compare_names(a, b->collection, b->name);
     return order ? order : (a->begin > b->begin) - (a->begin < b->begin);
 }
 
@@ -51,18 +51,18 @@ mpd_status mpd_catalog_seal(mpd_catalog *catalog, mpd_error *error) {
     for (int64_t i = 0; i < catalog->count;) {
         const mpd_piece *first = &catalog->pieces[i];
         int64_t covered = 0;
-        for (; i < catalog->count && compare_names(&catalog->pieces[i], first->group, first->name) == 0;
+        for (; i < catalog->count && compare_names(&catalog->pieces[i], first->collection, first->name) == 0;
              i++) {
             const mpd_piece *piece = &catalog->pieces[i];
             if (piece->begin != covered || !mpd_shape_equal(&piece->shape, &first->shape))
                 return MPD_FAIL(error, MPD_BAD_INPUT, "%s: %s/%s is repeated or has a gap at element %lld",
-                                catalog->files[piece->file], piece->group, piece->name,
+                                catalog->files[piece->file], piece->collection, piece->name,
                                 (long long)mpd_min(covered, piece->begin));
             covered += piece->count;
         }
         if (covered != mpd_shape_count(&first->shape))
             return MPD_FAIL(error, MPD_BAD_INPUT, "%s has %lld elements of %s/%s, whose shape is %s",
-                            catalog->origin, (long long)covered, first->group, first->name,
+                            catalog->origin, (long long)covered, first->collection, first->name,
                             mpd_shape_format(&first->shape).text);
     }
     return MPD_OK;
@@ -84,23 +84,23 @@ void mpd_catalog_destroy(mpd_catalog *catalog) {
 }
 
 /* The tensor's last piece that begins at or before `element`, or NULL. */
-static const mpd_piece *locate(const mpd_catalog *catalog, const char *group, const char *name,
+static const mpd_piece *locate(const mpd_catalog *catalog, const char *collection, const char *name,
                                int64_t element) {
     int64_t low = 0;
     for (int64_t high = catalog->count; low < high;) {
         const int64_t middle = low + (high - low) / 2;
-        const int order = compare_names(&catalog->pieces[middle], group, name);
+        const int order = compare_names(&catalog->pieces[middle], collection, name);
         if (order < 0 || (order == 0 && catalog->pieces[middle].begin <= element))
             low = middle + 1;
         else
             high = middle;
     }
     const mpd_piece *piece = low > 0 ? &catalog->pieces[low - 1] : NULL;
-    return piece && compare_names(piece, group, name) == 0 ? piece : NULL;
+    return piece && compare_names(piece, collection, name) == 0 ? piece : NULL;
 }
 
-const mpd_piece *mpd_catalog_find(const mpd_catalog *catalog, const char *group, const char *name) {
-    return locate(catalog, group, name, 0);
+const mpd_piece *mpd_catalog_find(const mpd_catalog *catalog, const char *collection, const char *name) {
+    return locate(catalog, collection, name, 0);
 }
 
 static mpd_status open_file(mpd_catalog *catalog, int file, mpd_error *error) {
@@ -137,15 +137,16 @@ static mpd_status read_piece(mpd_catalog *catalog, const mpd_piece *piece, int64
     return MPD_OK;
 }
 
-mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *group, const char *name, int64_t begin,
+mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *collection, const char *name, int64_t begin,
                             int64_t count, float *to, mpd_error *error) {
-    const mpd_piece *piece = locate(catalog, group, name, begin);
+    const mpd_piece *piece = locate(catalog, collection, name, begin);
     if (!piece)
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s has no tensor %s among its %s", catalog->origin, name,
-                        group);
+                        collection);
     if (count > mpd_shape_count(&piece->shape) - begin)
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s: %s/%s is %s, which has no element %lld", catalog->origin,
-                        group, name, mpd_shape_format(&piece->shape).text, (long long)(begin + count - 1));
+                        collection, name, mpd_shape_format(&piece->shape).text,
+                        (long long)(begin + count - 1));
     for (int64_t done = 0; done < count; piece++) {
         const int64_t part = mpd_min(count - done, piece->begin + piece->count - (begin + done));
         MPD_TRY(read_piece(catalog, piece, begin + done, part, to + done, error));
@@ -156,16 +157,16 @@ mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *group, const char 
 
 static mpd_status load_slice(mpd_catalog *catalog, mpd_device *device, const mpd_slice *slice, float *chunk,
                              mpd_error *error) {
-    const mpd_piece *first = mpd_catalog_find(catalog, slice->group, slice->name);
+    const mpd_piece *first = mpd_catalog_find(catalog, slice->collection, slice->name);
     if (first && !mpd_shape_equal(&first->shape, slice->shape))
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s: tensor %s is %s, but the model needs %s", catalog->origin,
                         slice->name, mpd_shape_format(&first->shape).text,
                         mpd_shape_format(slice->shape).text);
     for (int64_t done = 0; done < slice->count; done += CHUNK_ELEMENTS) {
         const int64_t part = mpd_min(slice->count - done, CHUNK_ELEMENTS);
-        MPD_TRY(
-            mpd_catalog_read(catalog, slice->group, slice->name, slice->begin + done, part, chunk, error));
-        MPD_TRY(mpd_device_write(device, slice->data + done, chunk, part * (int64_t)sizeof *chunk, error));
+        MPD_TRY(mpd_catalog_read(catalog, slice->collection, slice->name, slice->begin + done, part, chunk,
+                                 error));
+        MPD_TRY(mpd_slice_write(slice, device, done, chunk, part, error));
     }
     return MPD_OK;
 }

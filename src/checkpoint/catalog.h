@@ -3,12 +3,12 @@
 #ifndef MPD_CATALOG_H
 #define MPD_CATALOG_H
 
-#include "src/checkpoint/checkpoint.h"
-
-enum { MPD_GROUP_BYTES = 48 };
+#include "comm/comm.h"
+#include "src/checkpoint/slice.h"
 
 typedef struct {
-    char group[MPD_GROUP_BYTES], name[MPD_NAME_BYTES];
+    char collection[MPD_COLLECTION_BYTES];
+    char name[MPD_NAME_BYTES];
     mpd_shape shape;      /* of the whole tensor */
     int64_t begin, count; /* elements */
     mpd_dtype dtype;
@@ -17,16 +17,16 @@ typedef struct {
 } mpd_piece;
 
 /* Starts zeroed but for its first two fields. */
-struct mpd_catalog {
+typedef struct mpd_catalog {
     const char *origin; /* for messages */
     mpd_comm *comm;     /* told that long reads are advancing; or NULL */
     char **files;
     int file_count;
-    mpd_piece *pieces; /* once sealed: by group, name and begin, so a tensor's first has begin 0 */
+    mpd_piece *pieces; /* once sealed: by collection, name and begin, so a tensor's first has begin 0 */
     int64_t count, capacity;
     bool is_open; /* one file at a time, since a large job leaves more than a process may open */
     int open_file, descriptor;
-};
+} mpd_catalog;
 
 /* The pieces that follow lie in this file. Returns the catalog's copy of the path, or NULL without memory. */
 const char *mpd_catalog_add_file(mpd_catalog *catalog, const char *folder, const char *name);
@@ -37,11 +37,14 @@ mpd_status mpd_catalog_seal(mpd_catalog *catalog, mpd_error *error);
 void mpd_catalog_destroy(mpd_catalog *catalog);
 
 /* The tensor's first piece, or NULL. */
-const mpd_piece *mpd_catalog_find(const mpd_catalog *catalog, const char *group, const char *name);
+const mpd_piece *mpd_catalog_find(const mpd_catalog *catalog, const char *collection, const char *name);
 
-/* As mpd_checkpoint_read and mpd_checkpoint_load. */
-mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *group, const char *name, int64_t begin,
+/* Into host memory. */
+mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *collection, const char *name, int64_t begin,
                             int64_t count, float *to, mpd_error *error);
+
+/* Streams each slice to the device, rounded to the slice's type. Refuses a missing tensor or another shape by
+ * name. */
 mpd_status mpd_catalog_load(mpd_catalog *catalog, mpd_device *device, const mpd_slice *slices,
                             int64_t slice_count, mpd_error *error);
 

@@ -1,9 +1,9 @@
 #include "src/checkpoint/checkpoint.h"
 
 #include "src/base/files.h"
-#include "src/checkpoint/catalog.h"
-#include "src/checkpoint/layout.h"
-#include "src/checkpoint/manifest.h"
+#include "src/base/json_file.h"
+#include "src/checkpoint/migration.h"
+#include "src/checkpoint/run_files.h"
 #include "src/checkpoint/safetensors.h"
 
 #include <limits.h>
@@ -17,7 +17,7 @@ struct mpd_checkpoint {
 };
 
 static int rank_of(const mpd_comm *comm) {
-    return comm ? mpd_comm_place(comm)->rank : 0;
+    return comm ? mpd_comm_topology(comm)->rank : 0;
 }
 
 static mpd_status agree(mpd_comm *comm, mpd_status status, mpd_error *error) {
@@ -31,21 +31,22 @@ static mpd_status share(mpd_comm *comm, int64_t *values, int count, mpd_error *e
                 : MPD_OK;
 }
 
-/* An entry is named "GROUP/NAME[BEGIN:END]", and the metadata gives the shape of "GROUP/NAME". */
+/* An entry is named "COLLECTION/NAME[BEGIN:END]", and the metadata gives the shape of "COLLECTION/NAME". */
 static bool parse_piece(const mpd_safetensors_entry *entry, const json_t *metadata, mpd_piece *piece) {
     const char *slash = strchr(entry->name, '/'), *bracket = strrchr(entry->name, '[');
-    if (!entry->is_float || !slash || !bracket || bracket < slash || slash - entry->name >= MPD_GROUP_BYTES ||
-        bracket - slash > MPD_NAME_BYTES)
+    if (!entry->is_float || !slash || !bracket || bracket < slash ||
+        slash - entry->name >= MPD_COLLECTION_BYTES || bracket - slash > MPD_NAME_BYTES)
         return false;
     *piece = (mpd_piece){.begin = strtoll(bracket + 1, NULL, 10),
                          .count = mpd_shape_count(&entry->shape),
                          .dtype = entry->dtype,
                          .offset = entry->offset};
-    memcpy(piece->group, entry->name, (size_t)(slash - entry->name));
+    memcpy(piece->collection, entry->name, (size_t)(slash - entry->name));
     memcpy(piece->name, slash + 1, (size_t)(bracket - slash - 1));
-    char key[MPD_GROUP_BYTES + MPD_NAME_BYTES];
-    snprintf(key, sizeof key, "%s/%s", piece->group, piece->name);
-    json_t *shape = json_loads(json_string_value(json_object_get(metadata, key)), 0, NULL);
+    char key[MPD_COLLECTION_BYTES + MPD_NAME_BYTES];
+    snprintf(key, sizeof key, "%s/%s", piece->collection, piece->name);
+    const json_t *text = json_object_get(metadata, key);
+    json_t *shape = mpd_json_load(json_string_value(text), json_string_length(text), 0, NULL);
     const bool known = mpd_shape_from_json(shape, &piece->shape);
     json_decref(shape);
     return known;
@@ -81,7 +82,8 @@ static mpd_status verify_my_share(mpd_checkpoint *checkpoint, const char *path, 
                                   mpd_error *error) {
     snprintf(checkpoint->path, sizeof checkpoint->path, "%s", path);
     MPD_TRY(mpd_manifest_read(path, &checkpoint->manifest, damaged, error));
-    const int ranks = comm ? mpd_comm_place(comm)->ranks : 1;
+    MPD_TRY(mpd_manifest_migrate(&checkpoint->manifest, path, error));
+    const int ranks = comm ? mpd_comm_topology(comm)->ranks : 1;
     for (int file = rank_of(comm); file < checkpoint->manifest.file_count; file += ranks)
         MPD_TRY(mpd_manifest_verify(&checkpoint->manifest, path, file, comm, damaged, error));
     return MPD_OK;
@@ -108,12 +110,6 @@ static mpd_status open_folder(const char *path, mpd_comm *comm, mpd_checkpoint *
     return status;
 }
 
-static mpd_status refuse_all_damaged(const char *folder, mpd_error *error) {
-    mpd_error_prefix(
-        error, "%s has no good checkpoint; restore one, or choose another run.dir to start afresh: ", folder);
-    return MPD_BAD_INPUT;
-}
-
 /* Only rank 0 has the list. */
 static mpd_status open_first_good(const char *folder, const mpd_step_list *list, mpd_comm *comm,
                                   const mpd_notices *notices, mpd_checkpoint **checkpoint, mpd_error *error) {
@@ -122,10 +118,9 @@ static mpd_status open_first_good(const char *folder, const mpd_step_list *list,
     for (int64_t i = 0; i < counts[0]; i++) {
         int64_t step = i < list->count ? list->steps[i] : 0;
         MPD_TRY(share(comm, &step, 1, error));
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/" MPD_STEP_FOLDER, folder, (long long)step);
         bool damaged = false;
-        const mpd_status status = open_folder(path, comm, checkpoint, &damaged, error);
+        const mpd_status status =
+            open_folder(mpd_step_path(folder, "", step).text, comm, checkpoint, &damaged, error);
         if (!damaged)
             return status;
         if (i + 1 < counts[0] && rank_of(comm) == 0)
@@ -135,7 +130,9 @@ static mpd_status open_first_good(const char *folder, const mpd_step_list *list,
         return MPD_OK;
     if (counts[0] == 0)
         mpd_error_set(error, "all were set aside as damaged");
-    return refuse_all_damaged(folder, error);
+    mpd_error_prefix(
+        error, "%s has no good checkpoint; restore one, or choose another run.dir to start afresh: ", folder);
+    return MPD_BAD_INPUT;
 }
 
 mpd_status mpd_checkpoint_open_newest(const char *folder, mpd_comm *comm, const mpd_notices *notices,
@@ -195,19 +192,4 @@ const json_t *mpd_checkpoint_state(const mpd_checkpoint *checkpoint) {
 
 mpd_catalog *mpd_checkpoint_catalog(mpd_checkpoint *checkpoint) {
     return &checkpoint->catalog;
-}
-
-const mpd_shape *mpd_checkpoint_shape(const mpd_checkpoint *checkpoint, const char *group, const char *name) {
-    const mpd_piece *first = mpd_catalog_find(&checkpoint->catalog, group, name);
-    return first ? &first->shape : NULL;
-}
-
-mpd_status mpd_checkpoint_read(mpd_checkpoint *checkpoint, const char *group, const char *name, int64_t begin,
-                               int64_t count, float *to, mpd_error *error) {
-    return mpd_catalog_read(&checkpoint->catalog, group, name, begin, count, to, error);
-}
-
-mpd_status mpd_checkpoint_load(mpd_checkpoint *checkpoint, mpd_device *device, const mpd_slice *slices,
-                               int64_t slice_count, mpd_error *error) {
-    return mpd_catalog_load(&checkpoint->catalog, device, slices, slice_count, error);
 }

@@ -1,6 +1,8 @@
 #include "src/checkpoint/lock.h"
 
+#include "comm/thread.h"
 #include "src/base/files.h"
+#include "src/checkpoint/run_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +10,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,7 +19,7 @@ static const double PATIENCE_SECONDS = 5;
 
 static bool pause_unless_past(double deadline, mpd_comm *comm) {
     mpd_comm_keep_alive(comm);
-    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    mpd_sleep(0.02);
     return mpd_clock_seconds() < deadline;
 }
 
@@ -27,7 +30,7 @@ static mpd_status lock_folder(const char *run_dir, mpd_comm *comm, const mpd_not
         return MPD_BAD_INPUT;
     }
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/.lock", run_dir);
+    snprintf(path, sizeof path, "%s/" MPD_LOCK_FILE, run_dir);
     lock->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock->descriptor < 0)
         return MPD_FAIL(error, MPD_BAD_INPUT, "run.dir: cannot write in %s: %s", run_dir, strerror(errno));
@@ -56,15 +59,15 @@ static mpd_status find_probe(const char *probe, const char *run_dir, mpd_comm *c
             return MPD_FAIL(error, MPD_BAD_INPUT,
                             "%s on %s is not the folder that rank 0 sees; run.dir must be on a file system "
                             "that all hosts share",
-                            run_dir, mpd_comm_place(comm)->host);
+                            run_dir, mpd_comm_topology(comm)->host);
     return MPD_OK;
 }
 
 static mpd_status check_shared(const char *run_dir, mpd_comm *comm, uint64_t job, mpd_error *error) {
     const char *what = "checking that run.dir is shared";
-    const bool leads = mpd_comm_place(comm)->rank == 0;
+    const bool leads = mpd_comm_topology(comm)->rank == 0;
     char probe[PATH_MAX];
-    snprintf(probe, sizeof probe, "%s/.probe-%016" PRIx64, run_dir, job);
+    snprintf(probe, sizeof probe, "%s/" MPD_PROBE_PREFIX "%016" PRIx64, run_dir, job);
     mpd_status status =
         mpd_comm_agree(comm, what, leads ? mpd_file_replace(probe, "", 0, error) : MPD_OK, error);
     if (status == MPD_OK)
@@ -77,7 +80,7 @@ static mpd_status check_shared(const char *run_dir, mpd_comm *comm, uint64_t job
 mpd_status mpd_lock_take(const char *run_dir, mpd_comm *comm, const mpd_notices *notices, mpd_lock *lock,
                          mpd_error *error) {
     const char *what = "locking run.dir";
-    const mpd_place *place = mpd_comm_place(comm);
+    const mpd_topology *place = mpd_comm_topology(comm);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     *lock = (mpd_lock){-1, (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec};
@@ -85,6 +88,16 @@ mpd_status mpd_lock_take(const char *run_dir, mpd_comm *comm, const mpd_notices 
     MPD_TRY(mpd_comm_agree(comm, what, status, error));
     MPD_TRY(mpd_comm_broadcast(comm, what, 0, &lock->job, sizeof lock->job, error));
     return place->hosts > 1 ? check_shared(run_dir, comm, lock->job, error) : MPD_OK;
+}
+
+/* A file server that does not answer is no reason to give the folder up. */
+bool mpd_lock_is_held(const mpd_lock *lock, const char *run_dir) {
+    struct stat own, there;
+    if (lock->descriptor < 0)
+        return true;
+    if (fstat(lock->descriptor, &own) != 0 || stat(mpd_path_join(run_dir, MPD_LOCK_FILE).text, &there) != 0)
+        return errno != ENOENT && errno != ENOTDIR && errno != ESTALE;
+    return own.st_dev == there.st_dev && own.st_ino == there.st_ino;
 }
 
 void mpd_lock_release(mpd_lock *lock) {

@@ -1,8 +1,9 @@
 #include "src/checkpoint/manifest.h"
 
 #include "src/base/files.h"
+#include "src/base/json_file.h"
 #include "src/base/text_file.h"
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/run_files.h"
 #include "src/checkpoint/safetensors.h"
 
 #include <errno.h>
@@ -38,16 +39,15 @@ mpd_status mpd_manifest_write(const char *folder, int64_t step, json_t *state, c
     json_t *json = json_pack("{s:i, s:s, s:I, s:o, s:O, s:s}", "format", MPD_CHECKPOINT_FORMAT, "written_by",
                              "mpdist " MPDIST_VERSION, "step", (json_int_t)step, "files",
                              files_to_json(files, file_count), "state", state, "xxh3", "0000000000000000");
-    char *text = json_dumps(json, JSON_INDENT(1));
-    char *path = mpd_format("%s/" MPD_MANIFEST_FILE, folder);
-    mpd_status status = text && path ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    char *text = mpd_json_dump(json, JSON_INDENT(1));
+    mpd_status status = text ? MPD_OK : MPD_OUT_OF_MEMORY(error);
     if (status == MPD_OK) {
         const size_t covered = strlen(text) - SEAL_BYTES;
         snprintf(text + covered, SEAL_BYTES + 1, SEAL, (uint64_t)XXH3_64bits(text, covered));
         text[covered + SEAL_BYTES] = '\n';
-        status = mpd_file_replace(path, text, (int64_t)covered + SEAL_BYTES + 1, error);
+        status = mpd_file_replace(mpd_path_join(folder, MPD_MANIFEST_FILE).text, text,
+                                  (int64_t)covered + SEAL_BYTES + 1, error);
     }
-    free(path);
     free(text);
     json_decref(json);
     return status;
@@ -68,7 +68,7 @@ static const char *editors_trace(const char *text, int64_t bytes) {
     if (mpd_text_guess(text, bytes, &encoding) > 0 || encoding != MPD_TEXT_UTF8 ||
         memmem(text, (size_t)bytes, "\r\n", 2))
         return "; it was saved again with Windows' encoding or line ends, which dos2unix undoes";
-    json_t *json = json_loadb(text, (size_t)bytes, 0, NULL);
+    json_t *json = mpd_json_load(text, (size_t)bytes, 0, NULL);
     const bool parses = json != NULL;
     json_decref(json);
     return parses ? ", which covers every byte, white space included" : "";
@@ -94,7 +94,7 @@ static mpd_status parse_files(const char *path, const json_t *list, mpd_manifest
 static mpd_status parse(const char *path, const char *text, int64_t bytes, mpd_manifest *manifest,
                         bool *damaged, mpd_error *error) {
     json_error_t cause;
-    manifest->json = json_loadb(text, (size_t)bytes, 0, &cause);
+    manifest->json = mpd_json_load(text, (size_t)bytes, 0, &cause);
     /* Before the seal, which a later format may make in another way. */
     const json_int_t format = json_integer_value(json_object_get(manifest->json, "format"));
     if (format > MPD_CHECKPOINT_FORMAT) {
@@ -136,7 +136,10 @@ static mpd_status open_part(const char *path, int *descriptor, int64_t *bytes, b
     return MPD_FAIL(error, MPD_BAD_INPUT, "cannot open %s: %s", path, strerror(cause));
 }
 
-static mpd_status read_from(const char *path, mpd_manifest *manifest, bool *damaged, mpd_error *error) {
+mpd_status mpd_manifest_read(const char *folder, mpd_manifest *manifest, bool *damaged, mpd_error *error) {
+    const mpd_path joined = mpd_path_join(folder, MPD_MANIFEST_FILE);
+    const char *path = joined.text;
+    *manifest = (mpd_manifest){0};
     int descriptor = -1;
     int64_t bytes = 0;
     MPD_TRY(open_part(path, &descriptor, &bytes, damaged, error));
@@ -154,14 +157,6 @@ static mpd_status read_from(const char *path, mpd_manifest *manifest, bool *dama
         status = parse(path, text, bytes, manifest, damaged, error);
     free(text);
     close(descriptor);
-    return status;
-}
-
-mpd_status mpd_manifest_read(const char *folder, mpd_manifest *manifest, bool *damaged, mpd_error *error) {
-    *manifest = (mpd_manifest){0};
-    char *path = mpd_format("%s/" MPD_MANIFEST_FILE, folder);
-    const mpd_status status = path ? read_from(path, manifest, damaged, error) : MPD_OUT_OF_MEMORY(error);
-    free(path);
     return status;
 }
 
@@ -184,8 +179,11 @@ static mpd_status compare_checksum(int descriptor, const char *path, const mpd_f
     return status;
 }
 
-static mpd_status verify(const char *path, const mpd_file_sum *expected, mpd_comm *comm, bool *damaged,
-                         mpd_error *error) {
+mpd_status mpd_manifest_verify(const mpd_manifest *manifest, const char *folder, int file, mpd_comm *comm,
+                               bool *damaged, mpd_error *error) {
+    const mpd_path joined = mpd_rank_path(folder, file);
+    const char *path = joined.text;
+    const mpd_file_sum *expected = &manifest->files[file];
     int descriptor = -1;
     int64_t bytes = 0;
     MPD_TRY(open_part(path, &descriptor, &bytes, damaged, error));
@@ -196,15 +194,6 @@ static mpd_status verify(const char *path, const mpd_file_sum *expected, mpd_com
                        (long long)bytes, (long long)expected->bytes);
     *damaged |= status == MPD_BAD_INPUT;
     close(descriptor);
-    return status;
-}
-
-mpd_status mpd_manifest_verify(const mpd_manifest *manifest, const char *folder, int file, mpd_comm *comm,
-                               bool *damaged, mpd_error *error) {
-    char *path = mpd_format("%s/" MPD_RANK_FILE, folder, file);
-    const mpd_status status =
-        path ? verify(path, &manifest->files[file], comm, damaged, error) : MPD_OUT_OF_MEMORY(error);
-    free(path);
     return status;
 }
 

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-enum { MPD_CHECKPOINT_FORMAT = 1 };
+enum { MPD_CHECKPOINT_FORMAT = 2 };
 
 typedef struct {
     int64_t bytes;

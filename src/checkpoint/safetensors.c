@@ -1,6 +1,7 @@
 #include "src/checkpoint/safetensors.h"
 
 #include "src/base/files.h"
+#include "src/base/json_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +16,7 @@ enum { LENGTH_BYTES = 8, HEADER_LIMIT_BYTES = 100000000 };
 
 static const char METADATA[] = "__metadata__";
 static const char *const TYPE_NAMES[] = {[MPD_FP16] = "F16", [MPD_BF16] = "BF16", [MPD_FP32] = "F32"};
+MPD_HANDLES_DTYPES(MPD_COUNT_OF(TYPE_NAMES));
 
 mpd_shape_text mpd_shape_format(const mpd_shape *shape) {
     mpd_shape_text out = {"["};
@@ -83,7 +85,7 @@ static mpd_status read_header(int descriptor, const char *path, int64_t file_byt
     mpd_status status = mpd_file_read_at(descriptor, path, LENGTH_BYTES, text, (int64_t)length, error);
     if (status == MPD_OK) {
         json_error_t cause;
-        *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
+        *header = mpd_json_load(text, length, JSON_REJECT_DUPLICATES, &cause);
         if (!json_is_object(*header))
             status = MPD_FAIL(error, MPD_BAD_INPUT, "%s: the header is damaged at byte %d: %s", path,
                               LENGTH_BYTES + cause.position, *header ? "not an object" : cause.text);

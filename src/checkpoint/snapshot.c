@@ -1,8 +1,7 @@
 #include "src/checkpoint/snapshot.h"
 
 #include "src/base/files.h"
-#include "src/checkpoint/catalog.h"
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/run_files.h"
 #include "src/checkpoint/safetensors.h"
 
 #include <errno.h>
@@ -17,18 +16,18 @@
 enum { CHUNK_BYTES = 1 << 20, FLUSH_BYTES = 64 << 20 };
 
 static void add_slice(mpd_snapshot *snapshot, mpd_safetensors_builder *builder, const mpd_slice *slice) {
-    char key[MPD_GROUP_BYTES + MPD_NAME_BYTES + 48];
-    snprintf(key, sizeof key, "%s/%s", slice->group, slice->name);
+    char key[MPD_COLLECTION_BYTES + MPD_NAME_BYTES + 48];
+    snprintf(key, sizeof key, "%s/%s", slice->collection, slice->name);
     mpd_safetensors_annotate(builder, key, mpd_shape_format(slice->shape).text);
-    snprintf(key, sizeof key, "%s/%s[%lld:%lld]", slice->group, slice->name, (long long)slice->begin,
+    snprintf(key, sizeof key, "%s/%s[%lld:%lld]", slice->collection, slice->name, (long long)slice->begin,
              (long long)slice->begin + slice->count);
-    mpd_safetensors_add(builder, key, MPD_FP32, &(mpd_shape){1, {slice->count}});
+    mpd_safetensors_add(builder, key, slice->dtype, &(mpd_shape){1, {slice->count}});
 
     mpd_snapshot_run *next = &snapshot->runs[snapshot->run_count];
-    if (snapshot->run_count > 0 && next[-1].from + next[-1].count == slice->data)
-        next[-1].count += slice->count;
+    if (snapshot->run_count > 0 && next[-1].from + next[-1].bytes == slice->values)
+        next[-1].bytes += mpd_slice_bytes(slice);
     else
-        snapshot->runs[snapshot->run_count++] = (mpd_snapshot_run){slice->data, slice->count};
+        snapshot->runs[snapshot->run_count++] = (mpd_snapshot_run){slice->values, mpd_slice_bytes(slice)};
 }
 
 mpd_status mpd_snapshot_create(mpd_snapshot *snapshot, mpd_device *device, const mpd_slice *slices,
@@ -38,9 +37,11 @@ mpd_status mpd_snapshot_create(mpd_snapshot *snapshot, mpd_device *device, const
     if (!snapshot->runs)
         return MPD_OUT_OF_MEMORY(error);
     mpd_safetensors_builder builder = {0};
-    for (int64_t i = 0; i < slice_count; i++)
-        if (slices[i].count > 0)
-            add_slice(snapshot, &builder, &slices[i]);
+    /* Wider types come first, so that every piece is aligned for readers that map the file. */
+    for (int64_t width = 4; width > 0; width /= 2)
+        for (int64_t i = 0; i < slice_count; i++)
+            if (slices[i].count > 0 && mpd_dtype_bytes(slices[i].dtype) == width)
+                add_slice(snapshot, &builder, &slices[i]);
     snapshot->data_bytes = builder.data_bytes;
     MPD_TRY(mpd_safetensors_finish(&builder, &snapshot->header, &snapshot->header_bytes, error));
     snapshot->data = device->backend->allocate(device, MPD_MEMORY_PINNED, mpd_max(snapshot->data_bytes, 1));
@@ -54,7 +55,7 @@ mpd_status mpd_snapshot_create(mpd_snapshot *snapshot, mpd_device *device, const
 }
 
 void mpd_snapshot_destroy(mpd_snapshot *snapshot) {
-    mpd_background_wait(&snapshot->writer, NULL);
+    mpd_thread_join(&snapshot->writer);
     if (snapshot->data)
         snapshot->device->backend->release(snapshot->device, MPD_MEMORY_PINNED, snapshot->data);
     free(snapshot->header);
@@ -73,7 +74,7 @@ static mpd_status write_content(mpd_snapshot *snapshot, int file, const char *pa
         /* In stages, so that on a slow disk the progress is real and the last sync is short. */
         if (done > 0 && done % FLUSH_BYTES == 0 && fdatasync(file) != 0)
             return fail_on(snapshot, "sync", path);
-        const char *chunk = (const char *)snapshot->data + done;
+        const char *chunk = snapshot->data + done;
         const int64_t part = mpd_min(snapshot->data_bytes - done, CHUNK_BYTES);
         XXH3_64bits_update(hash, chunk, (size_t)part);
         MPD_TRY(mpd_file_write(file, path, chunk, part, &snapshot->error));
@@ -97,22 +98,21 @@ static mpd_status write_file(mpd_snapshot *snapshot, const char *path, XXH3_stat
 
 static void write_in_background(void *context) {
     mpd_snapshot *snapshot = context;
-    char *path = mpd_format("%s/" MPD_RANK_FILE, snapshot->folder, snapshot->rank);
+    const mpd_path path = mpd_rank_path(snapshot->folder, snapshot->rank);
     XXH3_state_t *hash = XXH3_createState();
-    snapshot->status = path && hash ? write_file(snapshot, path, hash) : MPD_OUT_OF_MEMORY(&snapshot->error);
+    snapshot->status = hash ? write_file(snapshot, path.text, hash) : MPD_OUT_OF_MEMORY(&snapshot->error);
     XXH3_freeState(hash);
-    free(path);
 }
 
 void mpd_snapshot_save(mpd_snapshot *snapshot, const char *folder, int rank) {
     mpd_device *device = snapshot->device;
-    float *to = snapshot->data;
-    for (int64_t i = 0; i < snapshot->run_count; to += snapshot->runs[i++].count)
+    char *to = snapshot->data;
+    for (int64_t i = 0; i < snapshot->run_count; to += snapshot->runs[i++].bytes)
         device->backend->copy(device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, snapshot->runs[i].from,
-                              snapshot->runs[i].count * (int64_t)sizeof *to);
+                              snapshot->runs[i].bytes);
     snapshot->folder = folder;
     snapshot->rank = rank;
     snapshot->status = mpd_device_finish(device, MPD_STREAM_COMPUTE, &snapshot->error);
     if (snapshot->status == MPD_OK)
-        mpd_background_start(&snapshot->writer, write_in_background, snapshot);
+        mpd_thread_start_or_run(&snapshot->writer, write_in_background, snapshot);
 }

@@ -3,25 +3,24 @@
 #ifndef MPD_SNAPSHOT_H
 #define MPD_SNAPSHOT_H
 
-#include "src/checkpoint/background.h"
-#include "src/checkpoint/checkpoint.h"
+#include "comm/thread.h"
 #include "src/checkpoint/manifest.h"
+#include "src/checkpoint/slice.h"
 
 typedef struct {
-    const float *from;
-    int64_t count;
+    const char *from;
+    int64_t bytes;
 } mpd_snapshot_run;
 
 typedef struct {
     mpd_device *device;
     mpd_snapshot_run *runs; /* the slices, joined where they touch on the device */
     int64_t run_count;
-    char *header;
-    float *data;
+    char *header, *data;
     int64_t header_bytes, data_bytes;
 
     /* The writer owns these while it is busy. */
-    mpd_background writer;
+    mpd_thread writer;
     const char *folder;
     int rank;
     mpd_file_sum sum;

@@ -1,8 +1,9 @@
 #include "src/checkpoint/store.h"
 
 #include "src/base/files.h"
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/best.h"
 #include "src/checkpoint/lock.h"
+#include "src/checkpoint/run_files.h"
 #include "src/checkpoint/snapshot.h"
 
 #include <errno.h>
@@ -15,36 +16,27 @@
 /* Room for the longest name that is put after a run's folder. */
 enum { NAME_BYTES = 192 };
 
-typedef struct {
-    char text[PATH_MAX];
-} path;
-
 struct mpd_checkpoint_store {
     char run_dir[PATH_MAX - NAME_BYTES];
     char folder[PATH_MAX - NAME_BYTES + sizeof "/" MPD_CHECKPOINTS_FOLDER];
     int64_t keep, keep_every;
+    int64_t best_step; /* or -1 */
     mpd_notices notices;
     mpd_comm *comm;
     int rank, ranks;
     mpd_lock lock;
     mpd_snapshot snapshot;
-    mpd_file_sum *sums;     /* one a rank */
-    mpd_background remover; /* rank 0's: deleting large files takes long */
+    mpd_file_sum *sums; /* one a rank */
+    mpd_thread remover; /* rank 0's: deleting large files takes long */
 
     /* The save under way. */
     bool pending, pinned;
     int64_t step, attempt;
     json_t *state;
-    path scratch;
+    mpd_path scratch;
 };
 
-static path step_path(const mpd_checkpoint_store *store, const char *prefix, int64_t step) {
-    path out;
-    snprintf(out.text, sizeof out.text, "%s/%s" MPD_STEP_FOLDER, store->folder, prefix, (long long)step);
-    return out;
-}
-
-static mpd_status move(const path *from, const path *to, mpd_error *error) {
+static mpd_status move(const mpd_path *from, const mpd_path *to, mpd_error *error) {
     if (rename(from->text, to->text) != 0)
         return MPD_FAIL(error, MPD_FAILED, "cannot rename %s to %s: %s", from->text, to->text,
                         strerror(errno));
@@ -58,10 +50,11 @@ static mpd_status create(const mpd_store_options *options, mpd_comm *comm, mpd_c
         return MPD_OUT_OF_MEMORY(error);
     store->keep = mpd_max(options->keep, 1);
     store->keep_every = options->keep_every;
+    store->best_step = -1;
     store->notices = options->notices;
     store->comm = comm;
-    store->rank = mpd_comm_place(comm)->rank;
-    store->ranks = mpd_comm_place(comm)->ranks;
+    store->rank = mpd_comm_topology(comm)->rank;
+    store->ranks = mpd_comm_topology(comm)->ranks;
     store->lock.descriptor = -1;
     if (snprintf(store->run_dir, sizeof store->run_dir, "%s", options->run_dir) >= (int)sizeof store->run_dir)
         return MPD_FAIL(error, MPD_BAD_INPUT, "run.dir is too long: %s", options->run_dir);
@@ -86,7 +79,7 @@ void mpd_store_close(mpd_checkpoint_store *store) {
     if (!store)
         return;
     mpd_snapshot_destroy(&store->snapshot);
-    mpd_background_wait(&store->remover, NULL);
+    mpd_thread_join(&store->remover);
     if (store->pending && store->rank == 0)
         mpd_folder_remove(store->scratch.text);
     mpd_lock_release(&store->lock);
@@ -95,9 +88,21 @@ void mpd_store_close(mpd_checkpoint_store *store) {
     free(store);
 }
 
+bool mpd_store_is_held(const mpd_checkpoint_store *store) {
+    return mpd_lock_is_held(&store->lock, store->run_dir);
+}
+
+mpd_status mpd_store_check_held(const mpd_checkpoint_store *store, mpd_error *error) {
+    if (mpd_store_is_held(store))
+        return MPD_OK;
+    return MPD_FAIL(error, MPD_FAILED,
+                    "%s was removed or replaced, and this job's lock with it, so the job writes nothing more",
+                    store->run_dir);
+}
+
 static mpd_status set_aside(const mpd_checkpoint_store *store, int64_t step, mpd_error *error) {
-    const path from = step_path(store, "", step);
-    path to = step_path(store, MPD_DAMAGED_PREFIX, step);
+    const mpd_path from = mpd_step_path(store->folder, "", step);
+    mpd_path to = mpd_step_path(store->folder, MPD_DAMAGED_PREFIX, step);
     const size_t length = strlen(to.text);
     for (int copy = 2; mpd_path_exists(to.text); copy++)
         snprintf(to.text + length, sizeof to.text - length, ".%d", copy);
@@ -108,7 +113,7 @@ static mpd_status set_aside(const mpd_checkpoint_store *store, int64_t step, mpd
 
 static mpd_status set_aside_above(const mpd_checkpoint_store *store, const mpd_checkpoint *good,
                                   mpd_error *error) {
-    const path expected = step_path(store, "", mpd_checkpoint_step(good));
+    const mpd_path expected = mpd_step_path(store->folder, "", mpd_checkpoint_step(good));
     if (strcmp(expected.text, mpd_checkpoint_path(good)) != 0)
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s holds step %lld; rename it to %s",
                         mpd_checkpoint_path(good), (long long)mpd_checkpoint_step(good), expected.text);
@@ -165,28 +170,23 @@ bool mpd_store_is_busy(const mpd_checkpoint_store *store) {
     return store->snapshot.writer.busy;
 }
 
-static mpd_status pin(const path *folder, mpd_error *error) {
-    char *marker = mpd_format("%s/" MPD_KEEP_FILE, folder->text);
-    const mpd_status status = marker ? mpd_file_replace(marker, "", 0, error) : MPD_OUT_OF_MEMORY(error);
-    free(marker);
-    return status;
+static mpd_status pin(const mpd_path *folder, mpd_error *error) {
+    return mpd_file_replace(mpd_path_join(folder->text, MPD_KEEP_FILE).text, "", 0, error);
 }
 
 static mpd_status check_all_arrived(const mpd_checkpoint_store *store, mpd_error *error) {
-    for (int rank = 0; rank < store->ranks; rank++) {
-        char name[32];
-        snprintf(name, sizeof name, MPD_RANK_FILE, rank);
-        if (!mpd_folder_has(store->scratch.text, name))
+    for (int rank = 0; rank < store->ranks; rank++)
+        if (!mpd_path_exists(mpd_rank_path(store->scratch.text, rank).text))
             return MPD_FAIL(error, MPD_FAILED,
                             "the file of rank %d is not in %s; do all ranks share run.dir?", rank,
                             store->scratch.text);
-    }
     return MPD_OK;
 }
 
 /* Rank 0, once every rank's file is on disk. */
 static mpd_status commit(const mpd_checkpoint_store *store, mpd_error *error) {
-    const path final = step_path(store, "", store->step);
+    const mpd_path final = mpd_step_path(store->folder, "", store->step);
+    MPD_TRY(mpd_store_check_held(store, error));
     if (mpd_folder_has(final.text, MPD_MANIFEST_FILE)) {
         MPD_TRY(store->pinned ? pin(&final, error) : MPD_OK);
         MPD_TRY(mpd_folder_sync(final.text, error));
@@ -206,31 +206,69 @@ static void remove_old(void *context) {
     mpd_scratch_remove(store->folder, "old-");
 }
 
-/* A checkpoint loses its name before its files, so a kill never leaves half of one under that name. */
-static mpd_status prune(mpd_checkpoint_store *store, mpd_error *error) {
-    mpd_background_wait(&store->remover, NULL);
+static bool is_kept_for_good(const mpd_checkpoint_store *store, int64_t step) {
+    return (store->keep_every > 0 && step % store->keep_every == 0) || step == mpd_best_step(store->folder) ||
+           step == store->best_step ||
+           mpd_folder_has(mpd_step_path(store->folder, "", step).text, MPD_KEEP_FILE);
+}
+
+int64_t mpd_store_spare_count(const mpd_checkpoint_store *store) {
+    mpd_step_list list;
+    mpd_error unused;
+    int64_t spare = 0;
+    (void)mpd_steps_list(store->folder, &list, &unused);
+    for (int64_t i = 1; i < list.count; i++)
+        spare += !is_kept_for_good(store, list.steps[i]);
+    free(list.steps);
+    return spare;
+}
+
+/* Removes up to `most` of those beyond the newest `keep`, the oldest first. A checkpoint loses its name
+ * before its files, so a kill never leaves half of one under that name. */
+static mpd_status prune(mpd_checkpoint_store *store, int64_t keep, int64_t most, mpd_error *error) {
+    mpd_thread_join(&store->remover);
     mpd_step_list list;
     mpd_status status = mpd_steps_list(store->folder, &list, error);
     int64_t pruned = 0;
-    for (int64_t i = store->keep; i < list.count && status == MPD_OK; i++) {
+    for (int64_t i = list.count - 1; i >= keep && pruned < most && status == MPD_OK; i--) {
         const int64_t step = list.steps[i];
-        const path old = step_path(store, "", step),
-                   doomed = step_path(store, MPD_SCRATCH_PREFIX "old-", step);
-        if (step >= store->step || (store->keep_every > 0 && step % store->keep_every == 0) ||
-            mpd_folder_has(old.text, MPD_KEEP_FILE))
+        const mpd_path old = mpd_step_path(store->folder, "", step),
+                       doomed = mpd_step_path(store->folder, MPD_SCRATCH_PREFIX "old-", step);
+        if (step >= store->step || is_kept_for_good(store, step))
             continue;
         status = move(&old, &doomed, error);
         pruned++;
     }
     free(list.steps);
     if (pruned > 0)
-        mpd_background_start(&store->remover, remove_old, store);
+        mpd_thread_start_or_run(&store->remover, remove_old, store);
     return status;
+}
+
+/* The newest state is worth more than a checkpoint that would be pruned in time anyway. */
+static mpd_status make_room(mpd_checkpoint_store *store, mpd_error *error) {
+    const int64_t needed = (store->snapshot.header_bytes + store->snapshot.data_bytes) * store->ranks;
+    if (mpd_path_free_bytes(store->folder) > needed + needed / 8 || mpd_store_spare_count(store) == 0)
+        return MPD_OK;
+    mpd_notice(&store->notices,
+               "warning: the disk is full, so the oldest checkpoint makes room for the next");
+    const mpd_status status = prune(store, 1, 1, error);
+    mpd_comm_join_thread(store->comm, &store->remover);
+    return status;
+}
+
+void mpd_store_keep_best(mpd_checkpoint_store *store, int64_t step) {
+    mpd_error cause;
+    store->best_step = step;
+    if (store->rank == 0 && mpd_store_is_held(store) &&
+        mpd_path_exists(mpd_step_path(store->folder, "", step).text) &&
+        mpd_best_link(store->folder, step, &cause) != MPD_OK)
+        mpd_notice(&store->notices, "warning: %s", cause.message);
 }
 
 static mpd_status publish(mpd_checkpoint_store *store, mpd_error *error) {
     mpd_snapshot *snapshot = &store->snapshot;
-    mpd_background_wait(&snapshot->writer, store->comm);
+    mpd_comm_join_thread(store->comm, &snapshot->writer);
     if (snapshot->status != MPD_OK)
         *error = snapshot->error;
     MPD_TRY(mpd_comm_agree(store->comm, "writing a checkpoint", snapshot->status, error));
@@ -250,8 +288,13 @@ mpd_status mpd_store_publish(mpd_checkpoint_store *store, mpd_error *error) {
     if (store->rank != 0)
         return status;
     mpd_folder_remove(store->scratch.text);
+    if (!mpd_store_is_held(store))
+        return status;
+    if (status == MPD_OK && store->step == store->best_step)
+        mpd_store_keep_best(store, store->step);
     mpd_error cause;
-    if (status == MPD_OK && prune(store, &cause) != MPD_OK)
+    if ((status == MPD_OK ? prune(store, store->keep, INT64_MAX, &cause) : make_room(store, &cause)) !=
+        MPD_OK)
         mpd_notice(&store->notices, "warning: old checkpoints stay until the next save: %s", cause.message);
     return status;
 }

@@ -26,6 +26,17 @@ mpd_status mpd_store_open(const mpd_store_options *options, mpd_comm *comm, mpd_
 /* Not collective. Waits for this rank's writer, and abandons what was not published. Takes NULL. */
 void mpd_store_close(mpd_checkpoint_store *store);
 
+/* Not collective. These two fail on rank 0 once the folder has been removed or replaced, and with it the
+ * lock. The job must then write nothing more there. */
+bool mpd_store_is_held(const mpd_checkpoint_store *store);
+mpd_status mpd_store_check_held(const mpd_checkpoint_store *store, mpd_error *error);
+
+/* Not collective. How many checkpoints a save may remove if the disk is full: all that pruning ever would. */
+int64_t mpd_store_spare_count(const mpd_checkpoint_store *store);
+
+/* Not collective. Links `best` to this step's checkpoint, now or when it is published. Pruning spares it. */
+void mpd_store_keep_best(mpd_checkpoint_store *store, int64_t step);
+
 /* Collective, and agreed. The newest good checkpoint, or NULL if the run never had one. Damaged ones above
  * it are set aside with a warning. If there are some and none is good, or the newest has a newer format, it
  * fails with MPD_BAD_INPUT and moves nothing. */
@@ -44,7 +55,8 @@ bool mpd_store_is_pending(
     const mpd_checkpoint_store *store); /* begun and not yet published: alike on all ranks */
 bool mpd_store_is_busy(const mpd_checkpoint_store *store); /* this rank is still writing */
 
-/* Collective, and agreed. On failure nothing is published or pruned, and the next save starts afresh. If
+/* Collective, and agreed. On failure nothing is published, and the next save starts afresh. If the disk is
+ * full, spare checkpoints are removed to make room for it, the oldest first. If
  * the step has a checkpoint already, that one stays, and is pinned if this one was to be. */
 mpd_status mpd_store_publish(mpd_checkpoint_store *store, mpd_error *error);
 

@@ -1,8 +1,13 @@
 /* Reading a command's words. */
+#include "src/base/json_file.h"
 #include "src/cli/cli.h"
 #include "src/config/numbers.h"
 
+#include <assert.h>
+#include <getopt.h>
 #include <stdlib.h>
+
+enum { MOST_FLAGS = 32, NO_FLAG = 1, FIRST_FLAG = 256 }; /* the last two: what getopt returns */
 
 static mpd_status set_flag(const mpd_flag *flag, const char *text, mpd_error *error) {
     if (flag->text) {
@@ -18,28 +23,24 @@ static mpd_status set_flag(const mpd_flag *flag, const char *text, mpd_error *er
     return MPD_OK;
 }
 
-/* Consumes the word at *at, and the next if that is its value. */
-static mpd_status take_flag(const mpd_invocation *call, const mpd_flag *flags, int flag_count, int *at,
+/* `code` is getopt's result for `word`. It takes abbreviations too, which a later flag could give another
+ * meaning, so they are refused here. */
+static mpd_status take_flag(const char *command, const mpd_flag *flags, int code, const char *word,
                             mpd_error *error) {
-    const char *word = call->words[*at];
+    const mpd_flag *flag = code == '?' ? NULL : &flags[(code == ':' ? optopt : code) - FIRST_FLAG];
     const size_t length = strcspn(word, "=");
-    int found = 0;
-    while (found < flag_count && (strncmp(flags[found].name, word, length) != 0 || flags[found].name[length]))
-        found++;
-    if (found == flag_count && memchr(word, '.', length))
+    if (memchr(word, '.', length))
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s: a setting is written without dashes, as section.key=value",
                         word);
-    if (found == flag_count)
-        return MPD_FAIL(error, MPD_BAD_INPUT, "unknown option %s; see `mpdist %s --help`", word,
-                        call->command);
-    const mpd_flag *flag = &flags[found];
+    if (!flag || strlen(flag->name) != length || strncmp(flag->name, word, length) != 0)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "unknown option %s; see `mpdist %s --help`", word, command);
     if (flag->on) {
         *flag->on = true;
-        return word[length] ? MPD_FAIL(error, MPD_BAD_INPUT, "%s takes no value", flag->name) : MPD_OK;
+        return optarg ? MPD_FAIL(error, MPD_BAD_INPUT, "%s takes no value", flag->name) : MPD_OK;
     }
-    if (!word[length] && *at + 1 == call->word_count)
+    if (code == ':')
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s needs a value", flag->name);
-    const mpd_status status = set_flag(flag, word[length] ? word + length + 1 : call->words[++*at], error);
+    const mpd_status status = set_flag(flag, optarg, error);
     if (status != MPD_OK)
         mpd_error_prefix(error, "%s: ", flag->name);
     return status;
@@ -47,17 +48,22 @@ static mpd_status take_flag(const mpd_invocation *call, const mpd_flag *flags, i
 
 mpd_status mpd_arguments_parse(mpd_invocation *call, const mpd_flag *flags, int flag_count, int fewest,
                                int most, mpd_error *error) {
-    int kept = 0;
-    bool flags_ended = false;
-    for (int at = 0; at < call->word_count; at++) {
-        char *word = call->words[at];
-        if (flags_ended || word[0] != '-' || word[1] == '\0')
-            call->words[kept++] = word;
-        else if (strcmp(word, "--") == 0)
-            flags_ended = true;
+    assert(flag_count < MOST_FLAGS);
+    struct option options[MOST_FLAGS] = {0};
+    for (int i = 0; i < flag_count; i++)
+        options[i] =
+            (struct option){flags[i].name + strspn(flags[i].name, "-"),
+                            flags[i].on ? optional_argument : required_argument, NULL, FIRST_FLAG + i};
+    char **argv = call->words - 1; /* getopt skips the first */
+    int kept = optind = 0;
+    for (int at = 1, code; (code = getopt_long_only(call->word_count + 1, argv, "-:", options, NULL)) != -1;
+         at = optind)
+        if (code == NO_FLAG)
+            call->words[kept++] = optarg;
         else
-            MPD_TRY(take_flag(call, flags, flag_count, &at, error));
-    }
+            MPD_TRY(take_flag(call->command, flags, code, argv[at], error));
+    while (optind <= call->word_count) /* those after -- */
+        call->words[kept++] = argv[optind++];
     call->word_count = kept;
     if (kept < fewest)
         return MPD_FAIL(error, MPD_BAD_INPUT, "an argument is missing; see `mpdist %s --help`",
@@ -69,7 +75,7 @@ mpd_status mpd_arguments_parse(mpd_invocation *call, const mpd_flag *flags, int 
 }
 
 static mpd_status compare_settings(const char *first_text, const mpd_config *own, mpd_error *error) {
-    json_t *json = json_loads(first_text, 0, NULL);
+    json_t *json = mpd_json_load(first_text, strlen(first_text), 0, NULL);
     mpd_config first = {0};
     mpd_status status = json ? mpd_config_from_json(json, &first, error) : MPD_OUT_OF_MEMORY(error);
     if (status == MPD_OK) {
@@ -86,7 +92,7 @@ static mpd_status compare_settings(const char *first_text, const mpd_config *own
 static mpd_status check_ranks_match(mpd_comm *comm, const mpd_config *config, mpd_error *error) {
     const char *what = "comparing the ranks' settings";
     json_t *json = mpd_config_to_json(config);
-    char *own = json ? json_dumps(json, JSON_COMPACT) : NULL;
+    char *own = json ? mpd_json_dump(json, JSON_COMPACT) : NULL;
     char *first = NULL;
     mpd_status status = mpd_comm_agree(comm, what, own ? MPD_OK : MPD_OUT_OF_MEMORY(error), error);
     if (status == MPD_OK)
@@ -99,18 +105,22 @@ static mpd_status check_ranks_match(mpd_comm *comm, const mpd_config *config, mp
     return status;
 }
 
-mpd_status mpd_arguments_load_config(const mpd_invocation *call, mpd_config *config, mpd_error *error) {
-    const mpd_status status = mpd_config_load(call->words[0], (const char *const *)call->words + 1,
-                                              call->word_count - 1, config, error);
+mpd_status mpd_arguments_agree(const mpd_invocation *call, const mpd_config *config, mpd_status status,
+                               mpd_error *error) {
     MPD_TRY(mpd_comm_agree(call->comm, "reading the settings", status, error));
-    if (mpd_comm_place(call->comm)->ranks > 1)
+    if (mpd_comm_topology(call->comm)->ranks > 1)
         MPD_TRY(check_ranks_match(call->comm, config, error));
     mpd_comm_set_timeout(call->comm, config->run.timeout);
     return MPD_OK;
 }
 
-mpd_status mpd_arguments_load_settings(const mpd_invocation *call, mpd_config *config, mpd_error *error) {
-    MPD_TRY(mpd_config_defaults(config, error));
+mpd_status mpd_arguments_load_config(const mpd_invocation *call, mpd_config *config, mpd_error *error) {
+    const mpd_status status = mpd_config_load(call->words[0], (const char *const *)call->words + 1,
+                                              call->word_count - 1, config, error);
+    return mpd_arguments_agree(call, config, status, error);
+}
+
+mpd_status mpd_arguments_apply_settings(const mpd_invocation *call, mpd_config *config, mpd_error *error) {
     for (int i = 0; i < call->word_count; i++) {
         char *value = call->words[i];
         const char *key = strsep(&value, "=");
@@ -120,4 +130,9 @@ mpd_status mpd_arguments_load_settings(const mpd_invocation *call, mpd_config *c
         MPD_TRY(mpd_config_set(config, key, value, error));
     }
     return MPD_OK;
+}
+
+mpd_status mpd_arguments_load_settings(const mpd_invocation *call, mpd_config *config, mpd_error *error) {
+    MPD_TRY(mpd_config_defaults(config, error));
+    return mpd_arguments_apply_settings(call, config, error);
 }

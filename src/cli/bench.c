@@ -1,6 +1,6 @@
 #include "src/cli/print.h"
 #include "src/measure/benchmark.h"
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
 
 static void print_result(json_t *result) {
     const double step = mpd_event_number(result, "step_seconds"),

@@ -6,7 +6,7 @@
 
 typedef struct {
     const char *command;
-    char **words; /* after the command's name; mpd_arguments_parse leaves only those that are no flags */
+    char **words; /* in argv, after the command's name; mpd_arguments_parse leaves only the non-flags */
     int word_count;
     mpd_comm *comm;      /* NULL unless the command is collective */
     int cores;           /* that this rank may use */
@@ -29,7 +29,9 @@ typedef struct {
 extern const mpd_command mpd_train_command;
 extern const mpd_command mpd_bench_command;
 extern const mpd_command mpd_plan_command;
+extern const mpd_command mpd_preview_command;
 extern const mpd_command mpd_eval_command;
+extern const mpd_command mpd_predict_command;
 extern const mpd_command mpd_sample_command;
 extern const mpd_command mpd_export_command;
 extern const mpd_command mpd_inspect_command;
@@ -59,5 +61,11 @@ mpd_status mpd_arguments_load_config(const mpd_invocation *call, mpd_config *con
 /* The defaults, changed by call->words as [key=value...], for a command that needs no model. Destroy `config`
  * in any case. */
 mpd_status mpd_arguments_load_settings(const mpd_invocation *call, mpd_config *config, mpd_error *error);
+
+/* The steps of those two. The first sets call->words as [key=value...], and cuts each word off after its key.
+ * The second is collective: it agrees on the `status` of loading, and refuses ranks whose settings differ. */
+mpd_status mpd_arguments_apply_settings(const mpd_invocation *call, mpd_config *config, mpd_error *error);
+mpd_status mpd_arguments_agree(const mpd_invocation *call, const mpd_config *config, mpd_status status,
+                               mpd_error *error);
 
 #endif

@@ -1,6 +1,12 @@
 #include "src/measure/doctor.h"
 #include "src/cli/print.h"
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
+#include "src/runtime/software.h"
+
+static void print_line(void *unused, const char *line) {
+    (void)unused;
+    puts(line);
+}
 
 static void print_report(json_t *report) {
     size_t index;
@@ -11,6 +17,7 @@ static void print_report(json_t *report) {
                mpd_result_text(item, "device"), mpd_phrase_of(mpd_result_count(item, "cores"), "core").text,
                mpd_result_bytes(item, "available_bytes").text);
     }
+    mpd_software_describe(json_object_get(report, "software"), 10, &(mpd_notices){print_line, NULL});
     if (mpd_result_is(report, "oversubscribed"))
         puts("binding   ranks share cores or GPUs, which is fine for debugging, but slow");
     if (json_object_get(report, "product_flops_per_second"))

@@ -1,4 +1,4 @@
-#include "src/checkpoint/export.h"
+#include "src/hub/export.h"
 #include "src/base/wording.h"
 #include "src/cli/cli.h"
 
@@ -9,22 +9,27 @@ static mpd_status run(mpd_invocation *call, mpd_error *error) {
     MPD_TRY(mpd_arguments_parse(call, flags, MPD_COUNT_OF(flags), 2, 2, error));
     MPD_TRY(mpd_dtype_parse(dtype, &options.dtype, error));
     options.folder = call->words[1];
-    mpd_source *source = NULL;
-    mpd_export_size size;
-    MPD_TRY(mpd_source_open(call->words[0], NULL, &call->notices, &source, error));
-    const mpd_status status = mpd_export(source, &options, &size, error);
+    mpd_saved_model *source = NULL;
+    mpd_export_result made;
+    MPD_TRY(mpd_saved_model_open(call->words[0], NULL, &call->notices, &source, error));
+    const mpd_status status = mpd_export(source, &options, &made, error);
     if (status == MPD_OK)
-        mpd_notice(&call->notices, "exported %s to %s: %s, %s in %s", mpd_source_describe(source),
-                   options.folder, mpd_phrase_of(size.tensors, "tensor").text,
-                   mpd_phrase_bytes(size.bytes).text, mpd_dtype_name(options.dtype));
-    mpd_source_close(source);
+        mpd_notice(&call->notices, "exported %s to %s: %s, %s in %s, for %s%s",
+                   mpd_saved_model_describe(source), options.folder,
+                   mpd_phrase_of(made.tensors, "tensor").text, mpd_phrase_bytes(made.bytes).text,
+                   mpd_dtype_name(options.dtype),
+                   made.library ? made.library : "mpdist alone, since transformers lacks ",
+                   made.library  ? ""
+                   : made.misfit ? made.misfit
+                                 : "this type of model");
+    mpd_saved_model_close(source);
     return status;
 }
 
 const mpd_command mpd_export_command = {
     .name = "export",
     .usage = "MODEL DIR [--dtype TYPE] [--tokenizer PATH]",
-    .summary = "Writes the master weights as a folder that transformers loads",
+    .summary = "Writes the master weights as a folder that transformers or timm loads",
     .help = "\nMODEL is a run's folder, one checkpoint or a Hugging Face folder. DIR is new or empty.\n\n"
             "  --dtype TYPE       fp32 (the default), fp16 or bf16\n"
             "  --tokenizer PATH   a tokenizer.json or its folder, where the model has none\n",

@@ -1,5 +1,7 @@
-#include "src/checkpoint/inspection.h"
 #include "src/cli/print.h"
+#include "src/config/paths.h"
+#include "src/hub/hf_cache.h"
+#include "src/hub/inspection.h"
 
 static void print_model(const json_t *report) {
     static const char *const sizes[] = {"layers", "width", "heads", "kv_heads", "context", "vocab"};
@@ -40,6 +42,9 @@ static mpd_status run(mpd_invocation *call, mpd_error *error) {
     const mpd_flag flags[] = {{"--json", .on = &json}, {"--all", .on = &all}};
     MPD_TRY(mpd_arguments_parse(call, flags, MPD_COUNT_OF(flags), 1, 1, error));
     json_t *report = NULL;
+    mpd_path cached;
+    if (mpd_path_is_hub_name(".", call->words[0])) /* here, so that a download shows its progress */
+        MPD_TRY(mpd_hf_fetch(call->words[0], MPD_FETCH_MODEL, NULL, &call->notices, &cached, error));
     const mpd_status verdict = mpd_inspect(call->words[0], all, &report, error);
     const mpd_status printed = mpd_print_result(call, report, json ? NULL : print_report, error);
     json_decref(report);

@@ -1,28 +1,39 @@
 /* Picks the command, and turns its status into one message and the exit code. */
 #include "kernels/module.h"
+#include "src/base/escape.h"
 #include "src/base/files.h"
+#include "src/base/json_file.h"
 #include "src/cli/cli.h"
-#include "src/train/stopping.h"
+#include "src/runtime/stopping.h"
 
 #include <errno.h>
 #include <signal.h>
 
 static const mpd_command *const commands[] = {
-    &mpd_train_command,  &mpd_bench_command,  &mpd_plan_command,    &mpd_eval_command,
-    &mpd_sample_command, &mpd_export_command, &mpd_inspect_command, &mpd_tokenize_command,
-    &mpd_report_command, &mpd_doctor_command, &mpd_keys_command,
+    &mpd_train_command,   &mpd_bench_command,    &mpd_plan_command,   &mpd_preview_command,
+    &mpd_eval_command,    &mpd_predict_command,  &mpd_sample_command, &mpd_export_command,
+    &mpd_inspect_command, &mpd_tokenize_command, &mpd_report_command, &mpd_doctor_command,
+    &mpd_keys_command,
 };
 
-static void write_line(void *stream, const char *line) {
-    FILE *out = strncmp(line, "warning:", strlen("warning:")) == 0 ? stderr : stream;
-    fprintf(out, "%s\n", line);
+/* Every message and notice is written here. They quote records and names, which may hold anything. */
+static void write_escaped(FILE *out, const char *prefix, const char *text) {
+    flockfile(out);
+    fputs(prefix, out);
+    mpd_escape_write(out, text, strlen(text));
+    fputc('\n', out);
     fflush(out);
+    funlockfile(out);
+}
+
+static void write_line(void *stream, const char *line) {
+    write_escaped(strncmp(line, "warning:", strlen("warning:")) == 0 ? stderr : stream, "", line);
 }
 
 static void write_error(void *unused, const char *message) {
     (void)unused;
     fflush(stdout);
-    fprintf(stderr, "mpdist: %s\n", message);
+    write_escaped(stderr, "mpdist: ", message);
 }
 
 static void print_overview(FILE *out) {
@@ -45,9 +56,10 @@ static void print_version(void) {
            mpd_module_exists("nccl") ? ", nccl" : "");
 }
 
+/* Alone, or as word=value. */
 static bool has_word(const mpd_invocation *call, const char *word) {
     for (int i = 0; i < call->word_count && strcmp(call->words[i], "--") != 0; i++)
-        if (strcmp(call->words[i], word) == 0)
+        if (strcspn(call->words[i], "=") == strlen(word) && strncmp(call->words[i], word, strlen(word)) == 0)
             return true;
     return false;
 }
@@ -105,7 +117,8 @@ static mpd_status dispatch(mpd_invocation *call, const mpd_command *named, mpd_c
     if (call->speaks)
         call->notices =
             (mpd_notices){write_line, command->output_is_data || has_word(call, "--json") ? stderr : stdout};
-    MPD_TRY(check_versions_match(comm, error));
+    if (comm)
+        MPD_TRY(check_versions_match(comm, error));
     /* The other ranks leave at once: waiting for a long export would run into their deadline. */
     if (!command->collective && !call->speaks)
         return MPD_OK;
@@ -119,19 +132,40 @@ static mpd_status dispatch(mpd_invocation *call, const mpd_command *named, mpd_c
     return MPD_OK;
 }
 
+static bool under_nohup;
+
+static void note_nohup(void) {
+    struct sigaction hangup;
+    under_nohup = sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN;
+}
+
+/* UCX takes SIGHUP for its debug mode when MPI loads it, which is before main or as MPI starts. Only the
+ * functions of this section run ahead of a library's constructors. */
+__attribute__((used, section(".preinit_array"))) static void (*const before_libraries)(void) = note_nohup;
+
 int main(int argc, char **argv) {
+    /* Whole lines, so that those of several ranks do not mix. */
+    static char error_buffer[BUFSIZ];
+    setvbuf(stderr, error_buffer, _IOLBF, sizeof error_buffer);
+    mpd_json_watch_memory();
+
     mpd_invocation call = {.words = argv + 1, .word_count = argc - 1, .started = mpd_clock_seconds()};
     const mpd_command *named = take_command(&call);
-    if (!named || named == &mpd_train_command)
-        mpd_stop_catch_signals();
+    const bool trains = !named || named == &mpd_train_command;
+    if (trains)
+        mpd_stop_catch_signals(under_nohup);
 
     const mpd_notices last_words = {write_error, NULL};
     mpd_error error = {""};
     mpd_comm *comm = NULL;
-    mpd_status status = mpd_comm_start(&last_words, &comm, &error);
+    /* launch/bind asks for settings from within a rank, which may start MPI only once. */
+    const bool is_query = named == &mpd_keys_command && has_word(&call, "--get");
+    mpd_status status = is_query ? MPD_OK : mpd_comm_start(&last_words, &comm, &error);
+    if (trains)
+        mpd_stop_catch_signals(under_nohup); /* takes SIGHUP back from UCX */
     if (status == MPD_OK) {
-        call.speaks = mpd_comm_place(comm)->rank == 0;
-        call.cores = mpd_comm_place(comm)->cores;
+        call.speaks = !comm || mpd_comm_topology(comm)->rank == 0;
+        call.cores = comm ? mpd_comm_topology(comm)->cores : 1;
         status = dispatch(&call, named, comm, &error);
     }
     if (status != MPD_OK && error.message[0] && (!comm || mpd_comm_speaks(comm)))

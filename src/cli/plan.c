@@ -1,6 +1,6 @@
 #include "src/measure/plan.h"
 #include "src/cli/print.h"
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
 
 static void print_plan(json_t *plan) {
     const json_int_t ranks = mpd_result_count(plan, "ranks");
@@ -27,7 +27,7 @@ static void print_plan(json_t *plan) {
 
 static mpd_status run(mpd_invocation *call, mpd_error *error) {
     bool json = false;
-    mpd_plan_options options = {.ranks = mpd_comm_place(call->comm)->ranks};
+    mpd_plan_options options = {.ranks = mpd_comm_topology(call->comm)->ranks};
     const mpd_flag flags[] = {{"--json", .on = &json},
                               {"--ranks", .count = &options.ranks, .low = 1, .high = 1 << 20},
                               {"--memory", .number = &options.room_gigabytes, .low = 1e-3, .high = 1e6},

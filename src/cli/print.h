@@ -5,8 +5,8 @@
 #include "src/base/wording.h"
 #include "src/cli/cli.h"
 
-/* If this rank speaks, prints the result through `as_text`, or without that as one line of JSON. A NULL
- * result is memory having run out. */
+/* If this rank speaks, prints the result through `as_text`, or without that as one line of JSON. For
+ * `as_text` its strings are first escaped in place. A NULL result is memory having run out. */
 mpd_status mpd_print_result(const mpd_invocation *call, json_t *result, void (*as_text)(json_t *),
                             mpd_error *error);
 

@@ -1,5 +1,5 @@
 #include "src/cli/cli.h"
-#include "src/data/file.h"
+#include "src/data/files/file_find.h"
 #include "src/report/page.h"
 
 static mpd_status run(mpd_invocation *call, mpd_error *error) {

@@ -1,23 +1,26 @@
+#include "src/base/escape.h"
 #include "src/cli/cli.h"
+#include "src/infer/generation.h"
+#include "src/infer/image_grid.h"
+#include "src/infer/weights.h"
 #include "src/models/model.h"
+#include "src/runtime/machine.h"
 #include "src/text/chat.h"
-#include "src/train/frozen.h"
-#include "src/train/generator.h"
-#include "src/train/machine.h"
-#include "src/train/sheet.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct {
-    const char *prompt, *tokenizer_path, *sheet_path;
+    const char *prompt, *system, *tokenizer_path, *sheet_path;
     int64_t tokens, images;
-    bool chats;
+    bool chats, to_terminal;
     mpd_generator_options options;
     mpd_config config; /* for the keys that the flags stand for */
 
-    mpd_source *source;
+    mpd_saved_model *source;
     mpd_tokenizer *tokenizer;
     mpd_encoder *encoder;
+    mpd_chat *chat;
     mpd_tokens text;
     mpd_device *device;
     mpd_generator *generator;
@@ -25,30 +28,60 @@ typedef struct {
     int unfinished_bytes;
 } job;
 
+/* A terminal would obey control characters. A pipe or a file gets the text as it is. */
+static void print_text(const job *at, const char *text, size_t bytes) {
+    if (at->to_terminal)
+        mpd_escape_write(stdout, text, bytes);
+    else
+        fwrite(text, 1, bytes, stdout);
+}
+
 static mpd_status open_tokenizer(job *at, mpd_error *error) {
-    const char *origin = mpd_source_describe(at->source);
-    const char *path = at->tokenizer_path ? at->tokenizer_path : mpd_source_tokenizer(at->source);
-    if (!path && !mpd_source_is_bytes(at->source))
-        return MPD_FAIL(error, MPD_BAD_INPUT, "%s has no tokenizer; name one with --tokenizer", origin);
-    MPD_TRY(mpd_tokenizer_open(path, &at->tokenizer, error));
+    MPD_TRY(mpd_generation_open_tokenizer(at->source, at->tokenizer_path, &at->tokenizer, error));
     at->encoder = mpd_encoder_create(at->tokenizer);
     return at->encoder ? MPD_OK : MPD_OUT_OF_MEMORY(error);
 }
 
+/* That of the run counts unless it depended on the record. */
+static const char *find_system(const job *at) {
+    const char *trained = json_string_value(mpd_saved_model_state(at->source, "config", "data.system"));
+    return at->system || !trained || strpbrk(trained, "{}") ? at->system : trained;
+}
+
+static mpd_status encode_turns(job *at, mpd_error *error) {
+    const char *system = find_system(at);
+    json_t *conversation = json_pack("{s:[{s:s, s:s}, {s:s, s:s}]}", "messages", "role", "system", "content",
+                                     system ? system : "", "role", "user", "content", at->prompt);
+    if (!system)
+        json_array_remove(json_object_get(conversation, "messages"), 0);
+    const mpd_status status =
+        conversation ? mpd_chat_encode(at->chat, at->encoder, conversation, true, &at->text, error)
+                     : MPD_OUT_OF_MEMORY(error);
+    json_decref(conversation);
+    return status;
+}
+
+static bool is_utf8(const char *text) {
+    return !text || mpd_utf8_valid_bytes(text, (int64_t)strlen(text)) == (int64_t)strlen(text);
+}
+
 static mpd_status encode_prompt(job *at, mpd_error *error) {
-    mpd_chat chat = {.format = MPD_CHAT_NONE};
-    if (at->chats || at->config.data.template != MPD_CHAT_AUTO)
-        MPD_TRY(mpd_chat_choose(at->tokenizer, at->config.data.template, &chat, error));
-    MPD_TRY(
-        mpd_chat_encode(&chat, at->encoder, &(mpd_message){"user", at->prompt}, 1, true, &at->text, error));
-    if (chat.format == MPD_CHAT_NONE)
-        fputs(at->prompt, stdout);
-    /* A byte model has seen no mark between texts, so it starts on a new line. */
-    const int32_t start = mpd_source_is_bytes(at->source) ? '\n' : mpd_tokenizer_end_of_text(at->tokenizer);
-    if (at->text.count == 0 && start < 0)
-        return MPD_FAIL(error, MPD_BAD_INPUT,
-                        "this tokenizer has no token that starts a text; give a --prompt");
-    return at->text.count > 0 ? MPD_OK : mpd_tokens_append(&at->text, start, error);
+    const mpd_chat_options options = {
+        .template = at->config.data.template,
+        .date = json_string_value(mpd_saved_model_state(at->source, "config", "data.date")),
+        .has_conversations = at->system != NULL,
+        .keeps_vocabulary = true};
+    if (at->chats || at->system || strcmp(options.template, "auto") != 0) {
+        if (!is_utf8(at->prompt) || !is_utf8(at->system))
+            return MPD_FAIL(error, MPD_BAD_INPUT, "a chat's --prompt and --system must be UTF-8");
+        MPD_TRY(mpd_chat_open(at->tokenizer, &options, &at->chat, error));
+        MPD_TRY(encode_turns(at, error));
+    } else {
+        MPD_TRY(mpd_encode(at->encoder, at->prompt, (int64_t)strlen(at->prompt), true, &at->text, error));
+    }
+    if (!at->chat || mpd_chat_is_none(at->chat))
+        print_text(at, at->prompt, strlen(at->prompt));
+    return mpd_generation_prepare_prompt(at->source, at->tokenizer, &at->text, error);
 }
 
 static void drop_unfinished(job *at) {
@@ -66,7 +99,7 @@ static void print_token(job *at, int32_t id) {
             drop_unfinished(at);
         at->unfinished[at->unfinished_bytes++] = piece[i];
         if (mpd_utf8_valid_bytes(at->unfinished, at->unfinished_bytes) == at->unfinished_bytes) {
-            fwrite(at->unfinished, 1, (size_t)at->unfinished_bytes, stdout);
+            print_text(at, at->unfinished, (size_t)at->unfinished_bytes);
             at->unfinished_bytes = 0;
         }
     }
@@ -75,7 +108,8 @@ static void print_token(job *at, int32_t id) {
 
 static mpd_status write_text(job *at, mpd_error *error) {
     if (at->sheet_path)
-        return MPD_FAIL(error, MPD_BAD_INPUT, "-o is for a dcgan's images; text goes to standard output");
+        return MPD_FAIL(error, MPD_BAD_INPUT, "-o is for a GAN's images; text goes to standard output");
+    at->to_terminal = isatty(STDOUT_FILENO);
     MPD_TRY(open_tokenizer(at, error));
     MPD_TRY(encode_prompt(at, error));
     at->options.dtype = at->config.precision.dtype;
@@ -98,32 +132,35 @@ static mpd_status write_text(job *at, mpd_error *error) {
 static mpd_status draw_images(job *at, mpd_error *error) {
     if (!at->sheet_path || at->prompt[0])
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s draws images: give it -o FILE.png, and no --prompt",
-                        mpd_source_describe(at->source));
+                        mpd_saved_model_describe(at->source));
     const mpd_dtype dtype = at->config.precision.dtype;
-    mpd_model_config model = *mpd_source_model(at->source);
-    MPD_TRY(mpd_model_resolve(&model, error));
-    mpd_sheet sheet = {0};
-    void *weights = NULL;
-    mpd_status status = mpd_sheet_open(&model, dtype, at->options.seed, at->device, &sheet, error);
+    mpd_model_config model = *mpd_saved_model_sizes(at->source);
+    mpd_image_grid grid = {0};
+    mpd_inference_weights weights = {0};
+    mpd_status status = mpd_image_grid_open(&model, dtype, at->options.seed, at->device, &grid, error);
     if (status == MPD_OK)
-        status = mpd_frozen_load(at->source, sheet.model.graphs[0], dtype, at->device, &weights, error);
+        status = mpd_inference_weights_load(at->source, grid.model.graphs[0], dtype, at->device, &weights,
+                                            &grid.storage, error);
     if (status == MPD_OK)
-        status = mpd_sheet_write(&sheet, at->images, at->sheet_path, error);
-    at->device->backend->release(at->device, MPD_MEMORY_DEVICE, weights);
-    mpd_sheet_close(&sheet);
+        status = mpd_image_grid_write(&grid, at->images, at->sheet_path, error);
+    mpd_inference_weights_destroy(&weights);
+    mpd_image_grid_close(&grid);
     return status;
 }
 
 static mpd_status generate(job *at, const mpd_invocation *call, mpd_error *error) {
-    MPD_TRY(mpd_source_open(call->words[0], NULL, &call->notices, &at->source, error));
-    const mpd_model_config *model = mpd_source_model(at->source);
-    if (!mpd_model_takes_tokens(model) && !mpd_model_draws(model))
-        return MPD_FAIL(error, MPD_BAD_INPUT,
-                        "%s is of model.type %s, which writes no text and draws no images",
-                        mpd_source_describe(at->source), mpd_model_name(model));
+    MPD_TRY(mpd_saved_model_open(call->words[0], NULL, &call->notices, &at->source, error));
+    const mpd_model_config *model = mpd_saved_model_sizes(at->source);
+    const mpd_task *task = mpd_model_task(model);
+    if (task != &mpd_language_modelling && task != &mpd_image_generation)
+        return MPD_FAIL(
+            error, MPD_BAD_INPUT,
+            "%s is of model.type %s, which writes no text and draws no images; use `mpdist predict`",
+            mpd_saved_model_describe(at->source), mpd_family_of(model)->name);
     const mpd_device_options device = {.kind = at->config.run.device, .threads = call->cores};
     MPD_TRY(mpd_device_open(&device, &at->device, error));
-    return mpd_model_draws(model) ? draw_images(at, error) : write_text(at, error);
+    at->device->notices = call->notices;
+    return task == &mpd_image_generation ? draw_images(at, error) : write_text(at, error);
 }
 
 static mpd_status parse(job *at, mpd_invocation *call, mpd_error *error) {
@@ -141,6 +178,7 @@ static mpd_status parse(job *at, mpd_invocation *call, mpd_error *error) {
         {"--dtype", .text = &values[0]},
         {"--device", .text = &values[1]},
         {"--template", .text = &values[2]},
+        {"--system", .text = &at->system},
         {"--chat", .on = &at->chats},
         {"--images", .count = &at->images, .low = 1, .high = 1e6},
         {"-o", .text = &at->sheet_path},
@@ -162,9 +200,10 @@ static mpd_status run(mpd_invocation *call, mpd_error *error) {
     mpd_generator_close(at.generator);
     mpd_machine_close(at.device);
     free(at.text.ids);
+    mpd_chat_close(at.chat);
     mpd_encoder_destroy(at.encoder);
     mpd_tokenizer_close(at.tokenizer);
-    mpd_source_close(at.source);
+    mpd_saved_model_close(at.source);
     mpd_config_destroy(&at.config);
     return status;
 }
@@ -172,16 +211,17 @@ static mpd_status run(mpd_invocation *call, mpd_error *error) {
 const mpd_command mpd_sample_command = {
     .name = "sample",
     .usage = "MODEL [--prompt TEXT | -o FILE.png] [OPTION...]",
-    .summary = "Lets a language model write, or a dcgan draw",
+    .summary = "Lets a language model write, or a GAN draw",
     .help = "\nMODEL is a run's folder, one checkpoint or a Hugging Face folder.\n\n"
             "  --prompt TEXT      what it goes on from\n"
             "  --chat             give it as a user's turn in the model's chat format, and print the reply\n"
-            "  --template NAME    the same in this format: chatml or llama3\n"
+            "  --system TEXT      the same, after this system message\n"
+            "  --template NAME    the same in this format: chatml, llama3 or a .jinja file\n"
             "  --tokens N         the most that it writes (256)\n"
             "  --temperature T    0 always takes the likeliest token (0.8)\n"
             "  --top-k K          choose among the K likeliest\n"
             "  --top-p P          choose among the likeliest that together have probability P\n"
-            "  -o FILE.png        the sheet that a dcgan draws on\n"
+            "  -o FILE.png        the sheet that a GAN draws on\n"
             "  --images N         how many it draws (64)\n"
             "  --seed N           (0)\n"
             "  --tokenizer PATH   a tokenizer.json or its folder, where the model has none\n"

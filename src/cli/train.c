@@ -16,7 +16,7 @@ const mpd_command mpd_train_command = {
     .usage = "CONFIG [section.key=value...]",
     .summary = "Trains, or resumes; the word `train` may be left out",
     .help = "\nSettings on the command line override the file's; `mpdist keys` lists them all.\n"
-            "SIGUSR1, Ctrl-C or a file named STOP in the run's folder makes it save and stop.\n",
+            "A signal, Ctrl-C or a file named STOP in the run's folder makes it save and stop.\n",
     .collective = true,
     .run = run,
 };

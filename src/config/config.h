@@ -5,13 +5,15 @@
 #define MPD_CONFIG_H
 
 #include "comm/transport.h"
-#include "src/engine/options.h"
+#include "src/base/date.h"
+#include "src/base/method.h"
+#include "src/base/preprocessing.h"
 #include "src/text/chat.h"
 
 #include <jansson.h>
 #include <stdio.h>
 
-enum { MPD_MAX_SIZES = 256, MPD_MAX_OVERFLOWS = 256 };
+enum { MPD_MAX_SIZES = 256, MPD_MAX_OVERFLOWS = 256, MPD_MAX_ITEMS = 256 };
 
 typedef struct {
     char **items;
@@ -33,59 +35,53 @@ typedef struct {
     double log_every; /* seconds between progress lines */
 } mpd_run_config;
 
-typedef enum {
-    MPD_MODEL_UNSET,
-    MPD_MODEL_GPT2,
-    MPD_MODEL_LLAMA,
-    MPD_MODEL_ENCODER,
-    MPD_MODEL_MLP,
-    MPD_MODEL_RESNET,
-    MPD_MODEL_LSTM,
-    MPD_MODEL_DCGAN,
-} mpd_model_type;
-typedef enum { MPD_ROPE_NONE, MPD_ROPE_LINEAR, MPD_ROPE_LLAMA3 } mpd_rope_scaling;
-typedef enum { MPD_LOSS_MSE, MPD_LOSS_CROSS_ENTROPY } mpd_loss_kind;
+typedef struct {
+    int64_t items[MPD_MAX_SIZES];
+    int count;
+} mpd_size_list;
 
 typedef struct {
-    mpd_model_type type;
+    char items[MPD_MAX_PATTERNS][MPD_PATTERN_BYTES];
+    int count;
+} mpd_pattern_list;
+
+typedef enum { MPD_LOSS_MSE, MPD_LOSS_CROSS_ENTROPY } mpd_loss_kind;
+
+/* The settings that families share, or that the data decides. src/models has their keys. */
+typedef struct {
+    int type; /* the family's place in the registry, from 1; 0 until model.from supplies it */
     char *from;
-    int64_t layers, width, heads, context, ffn_width, vocab;
-    int64_t inputs, outputs; /* encoder: values a position, and a sample's target; from the data if null */
-    int64_t image_height, image_width, channels; /* from the data if null */
-    int64_t latent;
-    int64_t kv_heads, head_size;
-    int64_t positions; /* rows of the position table, or the model's own limit on context; null: context */
-    double norm_eps;
-    bool bias, qkv_bias, tied;
-    double rope_theta;
-    mpd_rope_scaling rope_scaling;
-    double rope_factor, rope_low_factor, rope_high_factor;
-    int64_t rope_original_context;
-    double dropout;
-    struct {
-        int64_t items[MPD_MAX_SIZES];
-        int count;
-    } sizes;
-    mpd_activation activation;
+    int64_t layers, width, heads, ffn_width;
+    int64_t context, positions, vocab, inputs, outputs, image_height, image_width, channels;
+    mpd_preprocessing preprocessing;
+    double norm_eps, dropout;
+    bool bias, tied;
     mpd_loss_kind loss;
+    _Alignas(8) unsigned char own[8192]; /* each family's own settings, end to end */
 } mpd_model_config;
 
-static inline bool mpd_model_takes_tokens(const mpd_model_config *model) {
-    return model->type == MPD_MODEL_GPT2 || model->type == MPD_MODEL_LLAMA || model->type == MPD_MODEL_LSTM;
-}
+typedef enum { MPD_TOO_LONG_CUT, MPD_TOO_LONG_DROP } mpd_too_long;
+typedef enum { MPD_HOLD_OUT_SPREAD, MPD_HOLD_OUT_END } mpd_hold_out_place;
 
-static inline bool mpd_model_takes_images(const mpd_model_config *model) {
-    return model->type == MPD_MODEL_RESNET || model->type == MPD_MODEL_DCGAN;
-}
+typedef struct {
+    double items[MPD_MAX_ITEMS];
+    int count;
+} mpd_weight_list;
 
 typedef struct {
     mpd_path_list train, valid; /* files, folders or globs; or the one word "synthetic" */
+    mpd_weight_list weights;    /* by item of `train` */
     double valid_fraction;      /* auto is -1 */
+    mpd_hold_out_place hold_out;
     mpd_path_list train_targets, valid_targets;
     char *tokenizer;
-    char *prompt, *response; /* with {field} places */
-    mpd_chat_format template;
-    bool shuffle;
+    char *text, *system, *prompt, *response; /* with {field} places */
+    char *messages, *target;                 /* columns */
+    mpd_pattern_list ignore;
+    mpd_too_long too_long;
+    char *template;
+    char *date; /* "2026-01-31", or "auto" */
+    bool separate_documents, shuffle;
     int64_t crop; /* pixels */
     bool flip;
 } mpd_data_config;
@@ -95,18 +91,25 @@ typedef struct {
     double epochs; /* exactly one of the two is set */
     int64_t batch, micro_batch;
     bool recompute;
+    mpd_pattern_list freeze;
 } mpd_train_config;
 
 typedef enum {
     MPD_SCHEDULE_CONSTANT,
     MPD_SCHEDULE_COSINE,
     MPD_SCHEDULE_LINEAR,
-    MPD_SCHEDULE_WSD
+    MPD_SCHEDULE_WSD,
+    MPD_SCHEDULE_AUTO
 } mpd_schedule_type;
 
 typedef struct {
+    int64_t steps;  /* auto is -1 */
+    double percent; /* of the run, where `steps` is 0 */
+} mpd_portion;
+
+typedef struct {
     mpd_schedule_type type;
-    int64_t warmup;
+    mpd_portion warmup;
     double final_lr;
     double decay_fraction; /* wsd: the last part of the run, over which the rate falls */
 } mpd_schedule_config;
@@ -116,22 +119,28 @@ typedef struct {
     double seconds; /* or neither for never */
 } mpd_interval;
 
+typedef enum { MPD_SWITCH_OFF, MPD_SWITCH_ON, MPD_SWITCH_AUTO } mpd_switch;
+typedef enum { MPD_PICK_AUTO, MPD_PICK_SPREAD, MPD_PICK_FIRST } mpd_pick;
+
 typedef struct {
     mpd_run_config run;
     mpd_model_config model;
     mpd_data_config data;
     mpd_train_config train;
-    mpd_optimizer_options optimizer;
+    mpd_optimizer_options optimizer; /* an lr of auto is -1 */
     mpd_schedule_config schedule;
     mpd_precision_options precision;
     mpd_comm_options comm;
     struct {
         mpd_interval every;
         int64_t keep, keep_every;
+        mpd_switch keep_best;
     } checkpoint;
     struct {
         int64_t every;   /* 0: only at the end */
         int64_t samples; /* all is INT64_MAX */
+        mpd_pick pick;
+        int64_t patience;
     } eval;
     struct {
         int64_t every; /* auto is -1; 0: never */
@@ -170,14 +179,6 @@ char *mpd_config_to_yaml(const mpd_config *config);
 json_t *mpd_config_to_json(const mpd_config *config);
 json_t *mpd_config_model_to_json(const mpd_config *config); /* the model's keys alone, without `from` */
 mpd_status mpd_config_from_json(const json_t *json, mpd_config *config, mpd_error *error);
-
-/* The same for a saved model, whose sizes are checked: all must be there, and fit together. */
-mpd_status mpd_config_model_from_json(const json_t *json, mpd_config *config, mpd_error *error);
-
-/* Sets the model's type and sizes to those of a saved one. The context, dropout and `from` stay. Unless
- * `conflicts` is NULL, it gets a line for each size that the user gave otherwise, and the result is whether
- * there are none. */
-bool mpd_config_inherit_model(mpd_config *config, const mpd_model_config *saved, mpd_error *conflicts);
 
 /* What a change of a key means for a run that is under way. */
 typedef enum {

@@ -36,19 +36,25 @@ mpd_value_phrase mpd_value_describe(const mpd_key *key) {
         [MPD_KEY_NUMBER] = {"a number", true},
         [MPD_KEY_DURATION] = {"a time in seconds, or with units", false},
         [MPD_KEY_INTERVAL] = {"a number of steps, or a time with units", false},
+        [MPD_KEY_PORTION] = {"a whole number, or a share of the run such as 3%", false},
         [MPD_KEY_LOSS_SCALE] = {"a number", true},
         [MPD_KEY_TEXT] = {"text in quotes", false},
         [MPD_KEY_PATH] = {"a path", false},
         [MPD_KEY_PATHS] = {"a file, folder, glob or list of them", false},
-        [MPD_KEY_PAIR] = {"a list of two numbers", true},
+        [MPD_KEY_NUMBERS] = {NULL, true},
+        [MPD_KEY_PATTERNS] = {"a pattern of tensor names, or a list of them", false},
+        [MPD_KEY_GROUPS] = {"a list of {match: PATTERN}, each with any of lr, weight_decay and type", false},
         [MPD_KEY_SIZES] = {"a list of whole numbers", true},
+        [MPD_KEY_WEIGHTS] = {"a list of numbers", true},
         [MPD_KEY_OVERFLOWS] = {"a list of {step: S, rank: R}, steps from 1 and ranks from 0", false},
     };
     mpd_value_phrase phrase = {""};
     for (const mpd_word *word = key->words; word && word->name; word++)
         if (is_listed(key, word))
             say(&phrase, "%s%s", phrase.text[0] ? ", " : "", word->name);
-    if (kinds[key->type].noun)
+    if (key->type == MPD_KEY_NUMBERS)
+        say(&phrase, "a list of %s numbers", key->bytes == 2 * sizeof(double) ? "two" : "three");
+    else if (kinds[key->type].noun)
         say(&phrase, "%s%s", phrase.text[0] ? ", or " : "", kinds[key->type].noun);
     if (kinds[key->type].has_range)
         say_range(&phrase, &key->range);
@@ -60,10 +66,7 @@ mpd_value_phrase mpd_value_describe(const mpd_key *key) {
 /* The key's help, after the model types that it is limited to. */
 static mpd_value_phrase explain(const mpd_key *key) {
     mpd_value_phrase phrase = {""};
-    for (const mpd_word *type = mpd_key_find("model.type")->words; type->name; type++)
-        if ((key->models >> type->value & 1) && is_listed(mpd_key_find("model.type"), type))
-            say(&phrase, "%s%s", phrase.text[0] ? ", " : "", type->name);
-    say(&phrase, "%s%s", phrase.text[0] ? ": " : "", key->help);
+    say(&phrase, "%s%s%s", key->families ? key->families : "", key->families ? ": " : "", key->help);
     return phrase;
 }
 

@@ -1,5 +1,6 @@
 /* From a file and a command line, or from saved JSON, to an mpd_config. */
 #include "src/base/files.h"
+#include "src/base/text_file.h"
 #include "src/config/paths.h"
 #include "src/config/settings.h"
 #include "src/config/values.h"
@@ -45,10 +46,12 @@ static mpd_status read_bare_text(const char *text, json_t **value, mpd_error *er
     return *value ? MPD_OK : MPD_FAIL(error, MPD_BAD_INPUT, "the text is not UTF-8");
 }
 
-/* A path has been through the shell already, so YAML gets no say in its * or #, unless it is a list. */
+/* A path or a pattern has been through the shell already, so YAML gets no say in its * or #, unless it is a
+ * list. */
 static mpd_status read_override_value(const mpd_key *key, const char *text, json_t **value,
                                       mpd_error *error) {
-    const bool is_path = key->type == MPD_KEY_PATH || key->type == MPD_KEY_PATHS;
+    const bool is_path =
+        key->type == MPD_KEY_PATH || key->type == MPD_KEY_PATHS || key->type == MPD_KEY_PATTERNS;
     const bool is_yaml = strchr("[\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
     if (key->type == MPD_KEY_TEXT && !is_yaml)
         return read_bare_text(text, value, error);
@@ -101,8 +104,8 @@ static mpd_status gather(const char *const *overrides, int override_count, mpd_s
                          mpd_error *error) {
     char *text;
     int64_t bytes;
-    MPD_TRY(mpd_file_read(settings->path, MPD_CONFIG_MAX_BYTES, &text, &bytes, error));
-    mpd_status status = mpd_yaml_read_settings(text, bytes, settings, error);
+    MPD_TRY(mpd_text_file_read(settings->path, MPD_CONFIG_MAX_BYTES, &text, &bytes, error));
+    mpd_status status = mpd_yaml_read_settings(text, settings, error);
     free(text);
     for (int i = 0; i < override_count && status == MPD_OK; i++) {
         status = read_override(overrides[i], settings, error);

@@ -2,6 +2,7 @@
 
 #include "kernels/scalar.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <float.h>
 #include <locale.h>
@@ -9,72 +10,38 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DIGITS "0123456789"
-
-/* A number's characters, less its underscores. */
 typedef struct {
-    char text[128];
-    size_t length;
+    char text[128]; /* without its underscores */
+    double value;
+    bool is_in_range;
 } numeral;
 
-/* The program that holds this code may have set a locale whose decimal mark is a comma. */
-static locale_t enter_c_locale(void) {
-    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return plain ? uselocale(plain) : (locale_t)0;
-}
-
-static void leave_c_locale(locale_t previous) {
-    if (previous)
-        freelocale(uselocale(previous));
-}
-
-static bool is_one_of(char character, const char *set) {
-    return character != '\0' && strchr(set, character);
+/* The program that holds this code may have set a locale whose decimal mark is a comma. For "C", newlocale
+ * returns a static object, so it neither fails nor needs freeing. */
+static locale_t c_locale(void) {
+    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
 static const char *skip_blanks(const char *text) {
     return text + strspn(text, " \t");
 }
 
-static bool take(const char **cursor, const char *set, numeral *out) {
-    if (!is_one_of(**cursor, set) || out->length + 1 == sizeof out->text)
-        return false;
-    out->text[out->length++] = *(*cursor)++;
-    return true;
-}
-
-static bool take_digits(const char **cursor, numeral *out) {
-    const size_t before = out->length;
-    while (take(cursor, DIGITS, out))
-        if (**cursor == '_' && is_one_of((*cursor)[1], DIGITS))
-            ++*cursor;
-    return out->length > before;
-}
-
-/* Moves the cursor past a decimal number and the blanks around it. */
+/* Moves the cursor past a decimal number and the blanks around it. strtod sees only the characters of one, or
+ * it would also take "inf", "nan" and hexadecimals. */
 static bool take_numeral(const char **cursor, numeral *out) {
     *out = (numeral){0};
-    *cursor = skip_blanks(*cursor);
-    take(cursor, "+-", out);
-    const bool whole = take_digits(cursor, out);
-    const bool fraction = take(cursor, ".", out) && take_digits(cursor, out);
-    if (take(cursor, "eE", out)) {
-        take(cursor, "+-", out);
-        if (!take_digits(cursor, out))
-            return false;
+    const char *at = skip_blanks(*cursor);
+    size_t length = 0;
+    while (*at && strchr("0123456789+-.eE", *at) && length + 1 < sizeof out->text) {
+        out->text[length++] = *at++;
+        at += *at == '_' && isdigit((unsigned char)at[-1]) && isdigit((unsigned char)at[1]);
     }
-    *cursor = skip_blanks(*cursor);
-    return (whole || fraction) && out->length + 1 < sizeof out->text;
-}
-
-/* False if a double cannot hold it. */
-static bool convert(const numeral *digits, double *number) {
-    const locale_t previous = enter_c_locale();
+    *cursor = skip_blanks(at);
+    char *end;
     errno = 0;
-    *number = strtod(digits->text, NULL) + 0.0; /* -0 becomes 0 */
-    const bool held = errno == 0;
-    leave_c_locale(previous);
-    return held;
+    out->value = strtod_l(out->text, &end, c_locale()) + 0.0; /* -0 becomes 0 */
+    out->is_in_range = errno == 0;
+    return length > 0 && *end == '\0';
 }
 
 static mpd_status read_numeral(const char *text, const char *wanted, numeral *digits, mpd_error *error) {
@@ -89,7 +56,8 @@ static mpd_status read_numeral(const char *text, const char *wanted, numeral *di
 mpd_status mpd_number_parse(const char *text, double *number, mpd_error *error) {
     numeral digits;
     MPD_TRY(read_numeral(text, "a number", &digits, error));
-    if (!convert(&digits, number))
+    *number = digits.value;
+    if (!digits.is_in_range)
         return MPD_FAIL(error, MPD_BAD_INPUT, "\"%s\" is too large or too small a number", digits.text);
     return MPD_OK;
 }
@@ -106,10 +74,9 @@ mpd_status mpd_count_parse(const char *text, int64_t *count, mpd_error *error) {
     if (strcmp(tail, ".000") == 0)
         return MPD_FAIL(error, MPD_BAD_INPUT, "\"%s\" can be read in two ways (write it without the point)",
                         digits.text);
-    double number;
-    if (!convert(&digits, &number) || fabs(number) >= 0x1p53 || number != floor(number))
+    if (!digits.is_in_range || fabs(digits.value) >= 0x1p53 || digits.value != floor(digits.value))
         return MPD_FAIL(error, MPD_BAD_INPUT, "\"%s\" is not a whole number below 2^53", digits.text);
-    *count = (int64_t)number;
+    *count = (int64_t)digits.value;
     return MPD_OK;
 }
 
@@ -139,14 +106,13 @@ static bool add_up_parts(const char *cursor, double *seconds) {
     double previous_unit = INFINITY;
     do {
         numeral digits;
-        double amount;
-        if (!take_numeral(&cursor, &digits) || !convert(&digits, &amount) || amount < 0)
+        if (!take_numeral(&cursor, &digits) || !digits.is_in_range || digits.value < 0)
             return false;
         const double unit = take_unit(&cursor);
         if (unit == 0 || unit >= previous_unit)
             return false;
         previous_unit = unit;
-        *seconds += amount * unit;
+        *seconds += digits.value * unit;
     } while (*cursor != '\0');
     return isfinite(*seconds);
 }
@@ -163,7 +129,7 @@ mpd_number_text mpd_number_format(double number) {
         snprintf(out.text, sizeof out.text, "%.0f", number);
         return out;
     }
-    const locale_t previous = enter_c_locale();
+    const locale_t previous = uselocale(c_locale());
     for (int precision = 1; precision <= DBL_DECIMAL_DIG; precision++) {
         snprintf(out.text, sizeof out.text, "%.*g", precision, number);
         if (strtod(out.text, NULL) == number)
@@ -172,6 +138,6 @@ mpd_number_text mpd_number_format(double number) {
     /* Readers of YAML 1.1, Python's among them, take 1e-08 for text. */
     if (strchr(out.text, 'e') && !strchr(out.text, '.'))
         snprintf(out.text, sizeof out.text, "%.1e", number);
-    leave_c_locale(previous);
+    uselocale(previous);
     return out;
 }

@@ -1,5 +1,6 @@
 #include "src/config/paths.h"
 
+#include "kernels/scalar.h"
 #include "src/base/files.h"
 
 #include <ctype.h>
@@ -121,7 +122,18 @@ bool mpd_path_is_hub_name(const char *folder, const char *text) {
     const char *last = text[first] == '/' ? text + first + 1 : text;
     if (!isalnum((unsigned char)text[0]) || !isalnum((unsigned char)last[0]) || last[strspn(last, allowed)])
         return false;
+    static const char *const file_types[] = {".json", ".txt", ".model", ".safetensors", ".yaml"};
+    for (int i = 0; strrchr(text, '.') && i < MPD_COUNT_OF(file_types); i++)
+        if (strcmp(strrchr(text, '.'), file_types[i]) == 0)
+            return false;
     char start[PATH_MAX];
     return snprintf(start, sizeof start, "%s/%.*s", folder, (int)first, text) < PATH_MAX &&
            access(start, F_OK) != 0;
+}
+
+bool mpd_path_became_name(const char *before, const char *now) {
+    if (!before || !now || now[0] == '/' || strlen(before) <= strlen(now))
+        return false;
+    const char *tail = before + strlen(before) - strlen(now);
+    return tail[-1] == '/' && strcmp(tail, now) == 0;
 }

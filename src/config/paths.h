@@ -12,8 +12,12 @@
 mpd_status mpd_path_resolve(const char *folder, const char *text, bool may_be_glob, char **path,
                             mpd_error *error);
 
-/* Whether `text` is spelled as a Hugging Face model's name, "gpt2" or "owner/model", and does not start with
- * the name of anything in `folder`. */
+/* Whether `text` is spelled as a Hugging Face model's name, "gpt2" or "owner/model", does not end as a file's
+ * name does, and does not start with the name of anything in `folder`. */
 bool mpd_path_is_hub_name(const char *folder, const char *text);
+
+/* Once the folder "owner/model" is gone, the same words read as a name on the hub. Whether `now` is such a
+ * name for what was resolved to the path `before`. Either may be NULL. */
+bool mpd_path_became_name(const char *before, const char *now);
 
 #endif

@@ -61,7 +61,7 @@ static void put_string(writer *out, const char *text) {
         if (*text == '"' || *text == '\\' || *text == '\n')
             snprintf(spelled, sizeof spelled, "\\%c", *text == '\n' ? 'n' : *text);
         else if ((unsigned char)*text < ' ' || *text == 0x7f)
-            snprintf(spelled, sizeof spelled, "\\x%02x", (unsigned)*text);
+            snprintf(spelled, sizeof spelled, "\\x%02x", (unsigned char)*text);
         put(out, spelled);
     }
     put(out, "\"");

@@ -17,19 +17,18 @@ typedef struct {
     mpd_setting of[MPD_MAX_KEYS]; /* by the key's index */
 } mpd_settings;
 
-/* Adds the settings of a YAML file's content, in UTF-8 or UTF-16. It may change `text`. */
-mpd_status mpd_yaml_read_settings(char *text, int64_t bytes, mpd_settings *settings, mpd_error *error);
+/* Adds the settings of a YAML file, as mpd_text_file_read gives it. It may change `text`. */
+mpd_status mpd_yaml_read_settings(char *text, mpd_settings *settings, mpd_error *error);
 
 /* One YAML value. The caller releases it, also after a failure. */
 mpd_status mpd_yaml_read_value(const char *text, json_t **value, mpd_error *error);
 
 /* Turns the tabs of blank lines, and those ahead of a comment, into spaces: libyaml would refuse them. */
-void mpd_yaml_forgive_tabs(char *text, int64_t bytes);
+void mpd_yaml_forgive_tabs(char *text);
 
-/* Looks in lines `first` to `last` for a slip that libyaml reports obscurely or elsewhere. Returns its line
- * and describes it, or returns 0. `unit_bytes` is 2 for UTF-16, with `text` at the first low byte. */
-int mpd_yaml_find_slip(const char *text, int64_t bytes, int unit_bytes, int first, int last,
-                       mpd_error *error);
+/* Looks in lines `first` to `last` for a mistake that libyaml reports obscurely or elsewhere. Returns its
+ * line and describes it, or returns 0. */
+int mpd_yaml_find_hint(const char *text, int first, int last, mpd_error *error);
 
 /* The message for a key that does not exist. */
 mpd_status mpd_settings_refuse_key(const char *name, mpd_error *error);

@@ -52,12 +52,24 @@ static mpd_status read_interval(const mpd_range *range, const char *text, mpd_in
     return read_duration(&times, text, &interval->seconds, error);
 }
 
+static mpd_status read_portion(const mpd_range *range, const char *text, mpd_portion *portion,
+                               mpd_error *error) {
+    size_t bytes = strlen(text) - 1;
+    if (text[bytes] != '%')
+        return read_count(range, text, &portion->steps, error);
+    while (bytes > 0 && text[bytes - 1] == ' ')
+        bytes--;
+    char number[200];
+    snprintf(number, sizeof number, "%.*s", (int)bytes, text);
+    return read_number(&(mpd_range){.low = 0, .high = 100}, number, &portion->percent, error);
+}
+
 static void store_word(const mpd_key *key, int64_t value, void *field) {
     if (key->type == MPD_KEY_FLAG)
         *(bool *)field = value != 0;
     else if (key->type == MPD_KEY_CHOICE || key->type == MPD_KEY_LOSS_SCALE)
         *(int *)field = (int)value;
-    else if (key->type == MPD_KEY_COUNT)
+    else if (key->type == MPD_KEY_COUNT || key->type == MPD_KEY_PORTION)
         *(int64_t *)field = value;
     else if (key->type == MPD_KEY_NUMBER || key->type == MPD_KEY_DURATION)
         *(double *)field = (double)value;
@@ -83,6 +95,8 @@ static mpd_status read_scalar(const mpd_key *key, const char *text, mpd_config *
         return read_duration(&key->range, text, field, error);
     case MPD_KEY_INTERVAL:
         return read_interval(&key->range, text, field, error);
+    case MPD_KEY_PORTION:
+        return read_portion(&key->range, text, field, error);
     case MPD_KEY_TEXT:
         *(char **)field = strdup(text);
         return *(char **)field ? MPD_OK : MPD_OUT_OF_MEMORY(error);
@@ -117,14 +131,30 @@ static mpd_status check_list(const json_t *value, size_t fewest, size_t most, mp
     return MPD_OK;
 }
 
-static mpd_status read_pair(const mpd_key *key, const json_t *value, double *pair, mpd_error *error) {
-    MPD_TRY(check_list(value, 2, 2, error));
-    for (size_t i = 0; i < 2; i++) {
-        mpd_number_text spare;
-        const char *text;
-        MPD_TRY(text_of(json_array_get(value, i), &spare, &text, error));
-        MPD_TRY(read_number(&key->range, text, &pair[i], error));
-    }
+static mpd_status read_item_number(const mpd_range *range, const json_t *item, double *number,
+                                   mpd_error *error) {
+    mpd_number_text spare;
+    const char *text;
+    MPD_TRY(text_of(item, &spare, &text, error));
+    return read_number(range, text, number, error);
+}
+
+static mpd_status read_numbers(const mpd_key *key, const json_t *value, double *numbers, mpd_error *error) {
+    const size_t count = key->bytes / sizeof *numbers;
+    MPD_TRY(check_list(value, count, count, error));
+    for (size_t i = 0; i < count; i++)
+        MPD_TRY(read_item_number(&key->range, json_array_get(value, i), &numbers[i], error));
+    return MPD_OK;
+}
+
+static mpd_status read_weights(const mpd_key *key, const json_t *value, mpd_weight_list *weights,
+                               mpd_error *error) {
+    if (json_is_null(value))
+        return MPD_OK;
+    MPD_TRY(check_list(value, 0, MPD_MAX_ITEMS, error));
+    weights->count = (int)json_array_size(value);
+    for (int i = 0; i < weights->count; i++)
+        MPD_TRY(read_item_number(&key->range, json_array_get(value, (size_t)i), &weights->items[i], error));
     return MPD_OK;
 }
 
@@ -139,12 +169,63 @@ static mpd_status read_item_count(const mpd_range *range, const json_t *item, in
     return check_range(range, (double)*count, text, error);
 }
 
-static mpd_status read_sizes(const mpd_key *key, const json_t *value, mpd_model_config *model,
+static mpd_status read_sizes(const mpd_key *key, const json_t *value, mpd_size_list *sizes,
                              mpd_error *error) {
     MPD_TRY(check_list(value, 2, MPD_MAX_SIZES, error));
     for (size_t i = 0; i < json_array_size(value); i++)
-        MPD_TRY(read_item_count(&key->range, json_array_get(value, i), &model->sizes.items[i], error));
-    model->sizes.count = (int)json_array_size(value);
+        MPD_TRY(read_item_count(&key->range, json_array_get(value, i), &sizes->items[i], error));
+    sizes->count = (int)json_array_size(value);
+    return MPD_OK;
+}
+
+static mpd_status read_pattern(const json_t *item, char pattern[MPD_PATTERN_BYTES], mpd_error *error) {
+    mpd_number_text spare;
+    const char *text;
+    MPD_TRY(text_of(item, &spare, &text, error));
+    if (strlen(text) >= MPD_PATTERN_BYTES)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "a pattern has more than %d bytes", MPD_PATTERN_BYTES - 1);
+    memcpy(pattern, text, strlen(text) + 1);
+    return MPD_OK;
+}
+
+static mpd_status read_patterns(const json_t *value, mpd_pattern_list *list, mpd_error *error) {
+    if (json_is_null(value))
+        return MPD_OK;
+    if (json_is_array(value))
+        MPD_TRY(check_list(value, 0, MPD_MAX_PATTERNS, error));
+    list->count = json_is_array(value) ? (int)json_array_size(value) : 1;
+    for (int i = 0; i < list->count; i++)
+        MPD_TRY(read_pattern(json_is_array(value) ? json_array_get(value, (size_t)i) : value, list->items[i],
+                             error));
+    return MPD_OK;
+}
+
+static mpd_status read_group(const json_t *item, mpd_parameter_group *group, mpd_error *error) {
+    const json_t *match = json_object_get(item, "match"), *type = json_object_get(item, "type"),
+                 *lr = json_object_get(item, "lr"), *decay = json_object_get(item, "weight_decay");
+    const mpd_range *range = &mpd_key_find("optimizer.lr")->range;
+    if (!match || (int)json_object_size(item) != 1 + !!type + !!lr + !!decay)
+        return MPD_FAIL(error, MPD_BAD_INPUT,
+                        "a group has no match, an unknown key, or no space after a colon");
+    const mpd_word *word =
+        find_word(mpd_key_find("optimizer.type")->words, json_is_string(type) ? json_string_value(type) : "");
+    if (type && !word)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "a group's type must be one of %s",
+                        mpd_value_describe(mpd_key_find("optimizer.type")).text);
+    group->type = word ? word->value : MPD_AS_OPTIMIZER;
+    group->lr = group->weight_decay = MPD_AS_OPTIMIZER;
+    MPD_TRY(lr ? read_item_number(range, lr, &group->lr, error) : MPD_OK);
+    MPD_TRY(decay ? read_item_number(range, decay, &group->weight_decay, error) : MPD_OK);
+    return read_pattern(match, group->match, error);
+}
+
+static mpd_status read_groups(const json_t *value, mpd_optimizer_options *optimizer, mpd_error *error) {
+    if (json_is_null(value))
+        return MPD_OK;
+    MPD_TRY(check_list(value, 0, MPD_MAX_PATTERNS, error));
+    optimizer->groups.count = (int)json_array_size(value);
+    for (int i = 0; i < optimizer->groups.count; i++)
+        MPD_TRY(read_group(json_array_get(value, (size_t)i), &optimizer->groups.items[i], error));
     return MPD_OK;
 }
 
@@ -172,7 +253,13 @@ static mpd_status read_path(const mpd_key *key, const json_t *value, const char 
         return MPD_FAIL(error, MPD_BAD_INPUT, "the value is not a path (if it is one, put it in quotes)");
     const char *text = json_string_value(value);
     const mpd_word *word = find_word(key->words, text);
-    const bool is_hub_name = strcmp(key->name, "model.from") == 0 && mpd_path_is_hub_name(folder, text);
+    if (!word && strcmp(key->name, "data.template") == 0 && !strpbrk(text, "./"))
+        return MPD_FAIL(error, MPD_BAD_INPUT,
+                        "\"%.100s\" is no format; it takes auto, none, chatml, llama3 or a .jinja file",
+                        text);
+    const bool may_be_on_hub =
+        strcmp(key->name, "model.from") == 0 || strcmp(key->name, "data.tokenizer") == 0;
+    const bool is_hub_name = may_be_on_hub && mpd_path_is_hub_name(folder, text);
     if (!word && !is_hub_name)
         return mpd_path_resolve(folder, text, key->type == MPD_KEY_PATHS, path, error);
     *path = strdup(word ? word->name : text);
@@ -204,10 +291,16 @@ static mpd_status read_by_type(const mpd_key *key, const json_t *value, const ch
         return read_path(key, value, folder, field_of(key, config), error);
     case MPD_KEY_PATHS:
         return read_paths(key, value, folder, field_of(key, config), error);
-    case MPD_KEY_PAIR:
-        return read_pair(key, value, field_of(key, config), error);
+    case MPD_KEY_NUMBERS:
+        return read_numbers(key, value, field_of(key, config), error);
     case MPD_KEY_SIZES:
-        return read_sizes(key, value, &config->model, error);
+        return read_sizes(key, value, field_of(key, config), error);
+    case MPD_KEY_WEIGHTS:
+        return read_weights(key, value, field_of(key, config), error);
+    case MPD_KEY_PATTERNS:
+        return read_patterns(value, field_of(key, config), error);
+    case MPD_KEY_GROUPS:
+        return read_groups(value, &config->optimizer, error);
     case MPD_KEY_OVERFLOWS:
         return read_overflows(value, config, error);
     default: {
@@ -234,6 +327,8 @@ mpd_status mpd_value_read(const mpd_key *key, const json_t *value, const char *f
 mpd_status mpd_value_read_default(const mpd_key *key, mpd_config *config, mpd_error *error) {
     if (strcmp(key->fallback, "null") == 0 || strcmp(key->fallback, "[]") == 0)
         return MPD_OK;
+    if (key->type == MPD_KEY_PATH) /* its default is one of its words */
+        return (*(char **)field_of(key, config) = strdup(key->fallback)) ? MPD_OK : MPD_OUT_OF_MEMORY(error);
     if (key->fallback[0] != '[')
         return read_scalar(key, key->fallback, config, error);
     json_t *list = NULL;

@@ -37,19 +37,41 @@ static json_t *write_interval(const mpd_key *key, const mpd_interval *interval) 
     return json_string(text);
 }
 
+static json_t *write_portion(const mpd_key *key, const mpd_portion *portion) {
+    return portion->percent > 0 ? json_sprintf("%s%%", mpd_number_format(portion->percent).text)
+                                : write_count(key->words, portion->steps);
+}
+
+static json_t *write_group(const mpd_parameter_group *group) {
+    json_t *json = json_pack("{s:s, s:s*}", "match", group->match, "type",
+                             mpd_word_name(mpd_key_find("optimizer.type")->words, group->type));
+    if ((group->lr < 0 || json_object_set_new(json, "lr", json_real(group->lr)) == 0) &&
+        (group->weight_decay < 0 ||
+         json_object_set_new(json, "weight_decay", json_real(group->weight_decay)) == 0))
+        return json;
+    json_decref(json);
+    return NULL;
+}
+
 static json_t *write_item(const mpd_key *key, const mpd_config *config, int i) {
     if (key->type == MPD_KEY_PATHS)
         return json_string(((const mpd_path_list *)field_of(key, config))->items[i]);
-    if (key->type == MPD_KEY_PAIR)
+    if (key->type == MPD_KEY_NUMBERS)
         return json_real(((const double *)field_of(key, config))[i]);
     if (key->type == MPD_KEY_SIZES)
-        return json_integer(config->model.sizes.items[i]);
+        return json_integer(((const mpd_size_list *)field_of(key, config))->items[i]);
+    if (key->type == MPD_KEY_WEIGHTS)
+        return json_real(((const mpd_weight_list *)field_of(key, config))->items[i]);
+    if (key->type == MPD_KEY_PATTERNS)
+        return json_string(((const mpd_pattern_list *)field_of(key, config))->items[i]);
+    if (key->type == MPD_KEY_GROUPS)
+        return write_group(&config->optimizer.groups.items[i]);
     return json_pack("{sIsI}", "step", (json_int_t)config->debug.overflow.items[i].step, "rank",
                      (json_int_t)config->debug.overflow.items[i].rank);
 }
 
 static json_t *write_list(const mpd_key *key, const mpd_config *config, int count) {
-    if (count == 0 && key->type != MPD_KEY_OVERFLOWS)
+    if (count == 0 && strcmp(key->fallback, "null") == 0)
         return json_null();
     if (count == 1 && key->type == MPD_KEY_PATHS)
         return write_item(key, config, 0);
@@ -76,20 +98,28 @@ json_t *mpd_value_write(const mpd_key *key, const mpd_config *config) {
         return write_number(key->words, *(const double *)field);
     case MPD_KEY_INTERVAL:
         return write_interval(key, field);
+    case MPD_KEY_PORTION:
+        return write_portion(key, field);
     case MPD_KEY_LOSS_SCALE:
         return config->precision.loss_scale.mode == MPD_SCALE_CONSTANT
                    ? json_real(config->precision.loss_scale.constant)
                    : write_count(key->words, config->precision.loss_scale.mode);
     case MPD_KEY_TEXT:
-        return json_string(*(char *const *)field);
+        return *(char *const *)field ? json_string(*(char *const *)field) : json_null();
     case MPD_KEY_PATH:
         return write_text(*(char *const *)field);
     case MPD_KEY_PATHS:
         return write_list(key, config, ((const mpd_path_list *)field)->count);
-    case MPD_KEY_PAIR:
-        return write_list(key, config, 2);
+    case MPD_KEY_NUMBERS:
+        return write_list(key, config, (int)(key->bytes / sizeof(double)));
     case MPD_KEY_SIZES:
-        return write_list(key, config, config->model.sizes.count);
+        return write_list(key, config, ((const mpd_size_list *)field)->count);
+    case MPD_KEY_WEIGHTS:
+        return write_list(key, config, ((const mpd_weight_list *)field)->count);
+    case MPD_KEY_PATTERNS:
+        return write_list(key, config, ((const mpd_pattern_list *)field)->count);
+    case MPD_KEY_GROUPS:
+        return write_list(key, config, config->optimizer.groups.count);
     case MPD_KEY_OVERFLOWS:
         return write_list(key, config, config->debug.overflow.count);
     }

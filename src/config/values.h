@@ -24,7 +24,7 @@ bool mpd_value_is_default(const mpd_key *key, const mpd_config *config);
 void mpd_value_destroy(const mpd_key *key, mpd_config *config);
 
 typedef struct {
-    char text[256];
+    char text[400];
 } mpd_value_phrase;
 
 /* What the key accepts: "auto, or a whole number from 1 to 4096". */

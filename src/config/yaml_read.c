@@ -9,7 +9,6 @@ typedef struct {
     int line;           /* of the event, or of the fault */
     int key_line;       /* of the last key that was understood */
     const char *text;
-    int64_t bytes;
     int section_lines[MPD_MAX_KEYS]; /* by the index of the section's first key */
 } reader;
 
@@ -25,7 +24,7 @@ static mpd_status refuse_syntax(reader *in, mpd_error *error) {
     if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
         return MPD_OUT_OF_MEMORY(error);
     if (parser->error == YAML_READER_ERROR) {
-        in->key_line = INT32_MAX; /* no slip explains this */
+        in->key_line = INT32_MAX; /* no hint explains this */
         in->line = count_lines(in->text, parser->problem_offset);
         return MPD_FAIL(error, MPD_BAD_INPUT, "%s; settings must be YAML text, saved as UTF-8",
                         parser->problem);
@@ -236,14 +235,11 @@ static mpd_status finish(reader *in, mpd_error *error) {
     return MPD_OK;
 }
 
-static mpd_status start(reader *in, const char *text, int64_t bytes, mpd_error *error) {
-    *in = (reader){.text = text, .bytes = bytes, .line = 1};
+static mpd_status start(reader *in, const char *text, mpd_error *error) {
+    *in = (reader){.text = text, .line = 1};
     if (!yaml_parser_initialize(&in->parser))
         return MPD_OUT_OF_MEMORY(error);
-    /* libyaml knows UTF-16 only by its byte order mark. */
-    if (bytes >= 2 && (text[0] == '\0') != (text[1] == '\0'))
-        yaml_parser_set_encoding(&in->parser, text[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
-    yaml_parser_set_input_string(&in->parser, (const unsigned char *)text, (size_t)bytes);
+    yaml_parser_set_input_string(&in->parser, (const unsigned char *)text, strlen(text));
     return enter_document(in, error);
 }
 
@@ -254,17 +250,23 @@ static void stop(reader *in) {
 
 /* Puts a plainer message in place of the one in `error` if there is one, and returns the fault's line. */
 static int explain(const reader *in, mpd_error *error) {
-    const int high_first = in->parser.encoding == YAML_UTF16BE_ENCODING;
-    const int unit_bytes = high_first || in->parser.encoding == YAML_UTF16LE_ENCODING ? 2 : 1;
-    const int line = mpd_yaml_find_slip(in->text + high_first, in->bytes - high_first, unit_bytes,
-                                        in->key_line, in->line, error);
+    const int line = mpd_yaml_find_hint(in->text, in->key_line, in->line, error);
     return line != 0 ? line : in->line;
 }
 
-mpd_status mpd_yaml_read_settings(char *text, int64_t bytes, mpd_settings *settings, mpd_error *error) {
-    mpd_yaml_forgive_tabs(text, bytes);
+/* libyaml parses versions 1.1 and 1.2 alike, but Ubuntu 22.04's refuses a file that declares 1.2. */
+static void declare_version_1_1(char *text) {
+    static const char directive[] = "%YAML 1.2";
+    char *found = strstr(text, directive);
+    if (found && (found == text || found[-1] == '\n'))
+        found[strlen(directive) - 1] = '1';
+}
+
+mpd_status mpd_yaml_read_settings(char *text, mpd_settings *settings, mpd_error *error) {
+    declare_version_1_1(text);
+    mpd_yaml_forgive_tabs(text);
     reader in;
-    mpd_status status = start(&in, text, bytes, error);
+    mpd_status status = start(&in, text, error);
     if (status == MPD_OK && in.event.type != YAML_STREAM_END_EVENT)
         status = read_sections(&in, settings, error);
     if (status == MPD_OK)
@@ -277,7 +279,7 @@ mpd_status mpd_yaml_read_settings(char *text, int64_t bytes, mpd_settings *setti
 
 mpd_status mpd_yaml_read_value(const char *text, json_t **value, mpd_error *error) {
     reader in;
-    mpd_status status = start(&in, text, (int64_t)strlen(text), error);
+    mpd_status status = start(&in, text, error);
     if (status == MPD_OK && in.event.type == YAML_STREAM_END_EVENT) {
         *value = json_string("");
         status = *value ? MPD_OK : MPD_OUT_OF_MEMORY(error);

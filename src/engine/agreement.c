@@ -7,6 +7,9 @@
 enum { RANK_BITS = 24, RANK_MASK = (1 << RANK_BITS) - 1, NOBODY = -1 };
 enum { LONGEST_WAIT_MICROSECONDS = INT32_MAX };
 
+/* Spikes are judged against a mean over about this many steps, once it has seen a few. */
+enum { NORM_MEMORY = 50, NORM_WARM_UP = 10 };
+
 typedef struct {
     mpd_exact_sum loss, squares;
     /* From here on, maxima. Flags are integers, because a maximum of floats may drop NaN. */
@@ -29,9 +32,21 @@ static int ballot_rank(int64_t cast) {
     return (int)((INT64_MAX - cast) & RANK_MASK);
 }
 
+void mpd_engine_clear_tally(mpd_engine *engine) {
+    mpd_device *device = engine->device;
+    device->backend->fill(device, engine->tally, 0, offsetof(mpd_tally, first_non_finite));
+    device->backend->fill(device, &engine->tally->first_non_finite, 0xff, sizeof(uint64_t));
+}
+
+mpd_status mpd_engine_read_tally(mpd_engine *engine, mpd_error *error) {
+    engine->device->backend->copy(engine->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, &engine->pinned->tally,
+                                  engine->tally, sizeof *engine->tally);
+    return mpd_engine_wait(engine, error);
+}
+
 static int tensor_at(const mpd_engine *engine, uint64_t index) {
     int tensor = 0;
-    while (tensor + 1 < engine->options.tensor_count && (uint64_t)engine->offsets[tensor + 1] <= index)
+    while (tensor + 1 < mpd_engine_trained_count(engine) && (uint64_t)engine->stored[tensor].end <= index)
         tensor++;
     return tensor;
 }
@@ -75,6 +90,20 @@ static mpd_status exchange(mpd_engine *engine, const mpd_step_request *request, 
     return all->failed ? mpd_comm_agree(engine->comm, "a failed step", status, error) : MPD_OK;
 }
 
+static bool is_spike(const mpd_engine *engine, double norm) {
+    const double factor = engine->options.optimizer.spike;
+    return factor > 0 && engine->updates >= NORM_WARM_UP && engine->usual_norm > 0 &&
+           norm > factor * engine->usual_norm;
+}
+
+/* A spike moves the mean a little too, so that a lasting rise is accepted in the end. */
+void mpd_engine_note_norm(mpd_engine *engine, const mpd_step_result *result) {
+    const bool spike = result->outcome == MPD_STEP_SPIKE;
+    const double norm = spike ? engine->options.optimizer.spike * engine->usual_norm : result->grad_norm;
+    const int64_t memory = engine->usual_norm > 0 ? mpd_min(engine->updates + 1, NORM_MEMORY) : 1;
+    engine->usual_norm += (norm - engine->usual_norm) / (double)memory;
+}
+
 static mpd_step_result judge(const mpd_engine *engine, const agreement *all) {
     const int64_t targets = engine->step.given.targets;
     mpd_step_result result = {
@@ -100,6 +129,8 @@ static mpd_step_result judge(const mpd_engine *engine, const agreement *all) {
         result.grad_norm = NAN;
     } else if (all->squares.non_finite) {
         result.outcome = MPD_STEP_SUM_OVERFLOW;
+    } else if (is_spike(engine, result.grad_norm)) {
+        result.outcome = MPD_STEP_SPIKE;
     }
     return result;
 }

@@ -1,7 +1,10 @@
-/* The engine's memory: measuring, allocating and releasing it. */
+/* The engine's memory: planning, measuring, allocating and releasing it. */
 #include "src/engine/internal.h"
 
 #include <stdlib.h>
+
+/* Frozen tensors are gathered once, so their buckets need not make the transport's buffers any larger. */
+static const double frozen_bucket_mb = 4;
 
 static mpd_dtype wire_dtype(const mpd_engine_options *options) {
     if (options->comm.wire != MPD_WIRE_AUTO)
@@ -9,91 +12,123 @@ static mpd_dtype wire_dtype(const mpd_engine_options *options) {
     return options->precision.dtype == MPD_FP16 ? MPD_FP16 : MPD_FP32;
 }
 
-/* The other reductions would spoil the padding, or hold the gradients while the next pass writes them. */
-static bool reduces_in_place(const mpd_engine_options *options) {
-    return wire_dtype(options) == MPD_FP32 && options->comm.reduce == MPD_REDUCE_ALLREDUCE;
+/* `ordered` needs a copy, as it sends one pass's gradients while the next pass writes its own. */
+static int64_t wire_bytes(const mpd_engine_options *options, const mpd_engine_plan *plan) {
+    const bool in_place = plan->wire_dtype == MPD_FP32 && options->comm.reduce != MPD_REDUCE_ORDERED;
+    return in_place ? 0 : plan->layouts[MPD_ROLE_TRAINED].total * mpd_dtype_bytes(plan->wire_dtype);
 }
 
-static mpd_layout layout_of(const mpd_engine_options *options, int ranks) {
-    const double count = options->comm.bucket_mb * 0x1p20 / (double)mpd_dtype_bytes(wire_dtype(options));
-    return mpd_layout_make(options->tensors, options->tensor_count, ranks, (int64_t)count);
+/* The tensor, placed at `begin` in its role's layout. */
+static mpd_stored_tensor place(const mpd_engine_options *options, const mpd_engine_plan *plan,
+                               const mpd_tensor *given, int64_t begin) {
+    const mpd_role role = given->role;
+    const mpd_dtype dtype = role == MPD_ROLE_FROZEN && given->is_fp32 ? MPD_FP32 : plan->dtypes[role];
+    const int64_t span =
+        mpd_tensor_span(given) * mpd_dtype_bytes(dtype) / mpd_dtype_bytes(plan->dtypes[role]);
+    mpd_stored_tensor stored = {role, dtype, begin, begin + span, .group = -1};
+    if (role == MPD_ROLE_TRAINED) {
+        stored.group = mpd_group_of(&options->optimizer, given->name);
+        stored.settings = mpd_group_resolve(&options->optimizer, stored.group);
+    }
+    return stored;
 }
 
-static mpd_transport_options transport_options(const mpd_engine_options *options, const mpd_layout *layout) {
-    const int64_t widest =
-        mpd_max(mpd_dtype_bytes(wire_dtype(options)), mpd_dtype_bytes(options->precision.dtype));
-    const int64_t averages_bytes = 4 * mpd_averages_row_count(options, layout->ranks);
-    return (mpd_transport_options){options->comm.backend, layout->buckets + (averages_bytes > 0),
-                                   mpd_max(layout->bucket_count * widest, averages_bytes)};
+static int64_t count_in(double mebibytes, mpd_dtype dtype) {
+    return (int64_t)(mebibytes * 0x1p20 / (double)mpd_dtype_bytes(dtype));
 }
 
-int mpd_engine_group_count(const mpd_optimizer_options *optimizer) {
-    if (optimizer->type == MPD_OPTIMIZER_ADAMW)
-        return 3;
-    return optimizer->momentum > 0 ? 2 : 1;
+/* Also fills `stored`, by tensor, unless that is NULL. */
+static mpd_engine_plan make_plan(const mpd_engine_options *options, int ranks, mpd_stored_tensor *stored) {
+    const mpd_dtype dtype = options->precision.dtype;
+    mpd_engine_plan plan = {.dtypes = {dtype, MPD_FP32, dtype}, .wire_dtype = wire_dtype(options)};
+    int64_t used[MPD_STORED_ROLES] = {0};
+    int tensor = 0;
+    for (mpd_role role = MPD_ROLE_TRAINED; role <= MPD_ROLE_FROZEN; role++) {
+        for (; tensor < options->count && options->tensors[tensor].role == role; tensor++) {
+            const mpd_stored_tensor placed = place(options, &plan, &options->tensors[tensor], used[role]);
+            used[role] = placed.end;
+            plan.state_count = (int)mpd_max(plan.state_count, placed.settings.state_count);
+            if (stored)
+                stored[tensor] = placed;
+        }
+        plan.first[role + 1] = tensor;
+    }
+    const int64_t bucket_counts[] = {
+        [MPD_ROLE_TRAINED] = count_in(options->comm.bucket_mb, plan.wire_dtype),
+        [MPD_ROLE_BUFFER] = used[MPD_ROLE_BUFFER],
+        [MPD_ROLE_FROZEN] = count_in(fmin(options->comm.bucket_mb, frozen_bucket_mb), dtype),
+    };
+    for (int role = 0; role < MPD_STORED_ROLES; role++)
+        plan.layouts[role] = mpd_layout_make(used[role], ranks, bucket_counts[role]);
+    return plan;
+}
+
+static mpd_transport_options transport_options(const mpd_engine_options *options,
+                                               const mpd_engine_plan *plan) {
+    const mpd_layout *trained = &plan->layouts[MPD_ROLE_TRAINED];
+    const bool needs_spare_slot = plan->first[MPD_ROLE_BUFFER] < plan->first[MPD_STORED_ROLES];
+    int64_t largest = trained->bucket_count * mpd_dtype_bytes(plan->wire_dtype);
+    for (int role = 0; role < MPD_STORED_ROLES; role++)
+        if (plan->layouts[role].buckets > 0)
+            largest =
+                mpd_max(largest, plan->layouts[role].bucket_count * mpd_dtype_bytes(plan->dtypes[role]));
+    return (mpd_transport_options){options->comm.backend, trained->buckets + needs_spare_slot, largest};
 }
 
 void mpd_engine_measure(const mpd_engine_options *options, int ranks, mpd_engine_sizes *sizes) {
-    const mpd_layout layout = layout_of(options, ranks);
-    const mpd_transport_options transport = transport_options(options, &layout);
-    const int64_t shard = layout.total / ranks;
-    const int64_t wire_bytes = mpd_dtype_bytes(wire_dtype(options));
-    const int64_t replica_bytes = mpd_dtype_bytes(options->precision.dtype);
+    const mpd_engine_plan plan = make_plan(options, ranks, NULL);
+    const mpd_transport_options transport = transport_options(options, &plan);
+    const int64_t total = plan.layouts[MPD_ROLE_TRAINED].total, shard = total / ranks;
     const int64_t trips = options->comm.reduce == MPD_REDUCE_ALLREDUCE ? 2 : 1;
-    const int groups = mpd_engine_group_count(&options->optimizer);
-    sizes->replica += layout.total * replica_bytes;
-    sizes->gradients += layout.total * 4;
-    sizes->wire += reduces_in_place(options) ? 0 : layout.total * wire_bytes;
+    mpd_storage_measure(&plan, sizes);
+    sizes->wire += wire_bytes(options, &plan);
     if (options->comm.reduce == MPD_REDUCE_ORDERED)
-        sizes->wire += layout.total * wire_bytes + shard * 4;
+        sizes->wire += wire_bytes(options, &plan) + shard * 4;
     sizes->master += shard * 4;
-    sizes->optimizer += shard * 4 * (groups - 1) + shard / MPD_BLOCK;
-    sizes->averages += mpd_averages_bytes(options, ranks);
-    sizes->saved += 4 * (shard * groups + mpd_averages_row_count(options, ranks) / ranks);
+    sizes->optimizer += shard * 4 * plan.state_count + shard / MPD_BLOCK;
+    sizes->buffers += mpd_running_stats_bytes(&plan, options->most_passes);
+    sizes->saved += shard * 4 * (1 + plan.state_count);
+    for (int role = MPD_ROLE_BUFFER; role <= MPD_ROLE_FROZEN; role++)
+        sizes->saved += plan.layouts[role].total / ranks * mpd_dtype_bytes(plan.dtypes[role]);
     sizes->transport += mpd_transport_host_bytes(&transport, ranks);
-    sizes->gradients_sent += trips * (layout.total - shard) * wire_bytes;
-    sizes->weights_sent += (layout.total - shard) * replica_bytes;
-    sizes->buckets += layout.buckets;
-    sizes->wire_dtype = wire_dtype(options);
+    sizes->gradients_sent += trips * (total - shard) * mpd_dtype_bytes(plan.wire_dtype);
+    sizes->weights_sent += (total - shard) * mpd_dtype_bytes(options->precision.dtype);
+    sizes->buckets += plan.layouts[MPD_ROLE_TRAINED].buckets;
+    sizes->wire_dtype = plan.wire_dtype;
 }
 
-static void *zeroed(const mpd_engine *engine, int64_t bytes, bool *enough) {
+void *mpd_engine_allocate(mpd_engine *engine, int64_t bytes) {
     mpd_device *device = engine->device;
-    void *block = *enough ? device->backend->allocate(device, MPD_MEMORY_DEVICE, bytes) : NULL;
+    if (bytes == 0 || engine->lacks_memory)
+        return NULL;
+    void *block = device->backend->allocate(device, MPD_MEMORY_DEVICE, bytes);
     if (block)
         device->backend->fill(device, block, 0, bytes);
-    *enough = block != NULL;
-    return block;
+    engine->lacks_memory = !block;
+    return engine->allocations[engine->allocation_count++] = block;
 }
 
-static mpd_status allocate_buffers(mpd_engine *engine, mpd_error *error) {
-    const int64_t total = engine->layout.total;
-    const int64_t shard = total / engine->ranks;
-    const int64_t wire_bytes = total * mpd_dtype_bytes(engine->wire_dtype);
-    bool enough = true;
-    engine->replica = zeroed(engine, total * mpd_dtype_bytes(engine->options.precision.dtype), &enough);
-    engine->gradients = zeroed(engine, total * 4, &enough);
-    engine->wire =
-        reduces_in_place(&engine->options) ? engine->gradients : zeroed(engine, wire_bytes, &enough);
+static mpd_status allocate_all(mpd_engine *engine, mpd_error *error) {
+    const int64_t shard = mpd_engine_layout(engine)->total / engine->ranks;
+    mpd_storage_allocate(engine);
+    engine->wire = mpd_engine_allocate(engine, wire_bytes(&engine->options, &engine->plan));
     if (mpd_engine_is_ordered(engine)) {
-        engine->received = zeroed(engine, wire_bytes, &enough);
-        engine->ordered_sum = zeroed(engine, shard * 4, &enough);
+        engine->received = mpd_engine_allocate(engine, wire_bytes(&engine->options, &engine->plan));
+        engine->ordered_sum = mpd_engine_allocate(engine, shard * 4);
     }
-    for (int group = 0; group < engine->groups; group++)
-        engine->state[group] = zeroed(engine, shard * 4, &enough);
-    engine->decays = zeroed(engine, shard / MPD_BLOCK, &enough);
-    engine->tally = zeroed(engine, sizeof *engine->tally, &enough);
-    const int64_t averages_bytes = mpd_averages_bytes(&engine->options, engine->ranks);
-    float *averages = averages_bytes > 0 ? zeroed(engine, averages_bytes, &enough) : NULL;
-    if (averages && !mpd_averages_place(engine, averages))
-        return MPD_OUT_OF_MEMORY(error);
+    engine->masters = mpd_engine_allocate(engine, shard * 4);
+    for (int i = 0; i < engine->plan.state_count; i++)
+        engine->states[i] = mpd_engine_allocate(engine, shard * 4);
+    engine->decays = mpd_engine_allocate(engine, shard / MPD_BLOCK);
+    engine->tally = mpd_engine_allocate(engine, sizeof *engine->tally);
+    mpd_running_stats_allocate(engine);
 
     mpd_device *device = engine->device;
     engine->pinned = device->backend->allocate(device, MPD_MEMORY_PINNED, sizeof *engine->pinned);
     engine->computed = device->backend->event_create(device);
     engine->reduced = device->backend->event_create(device);
     MPD_TRY(device->backend->check(device, error));
-    if (!enough || !engine->pinned || !engine->computed || !engine->reduced)
+    if (engine->lacks_memory || !engine->pinned || !engine->computed || !engine->reduced)
         return MPD_FAIL(error, MPD_BAD_INPUT,
                         "%s has too little memory for the weights, gradients and optimizer; more ranks share "
                         "the master weights and the optimizer's state",
@@ -102,37 +137,35 @@ static mpd_status allocate_buffers(mpd_engine *engine, mpd_error *error) {
     return MPD_OK;
 }
 
-static mpd_status place_tensors(mpd_engine *engine, mpd_error *error) {
-    const size_t count = (size_t)engine->options.tensor_count;
-    const size_t with_averages = count + (size_t)engine->options.average_count;
-    engine->tensors = calloc(with_averages, sizeof *engine->tensors);
-    engine->offsets = calloc(count + 1, sizeof *engine->offsets);
-    engine->done = calloc(count, sizeof *engine->done);
-    if (!engine->tensors || !engine->offsets || !engine->done)
-        return MPD_OUT_OF_MEMORY(error);
-    memcpy(engine->tensors, engine->options.tensors, with_averages * sizeof *engine->tensors);
-    engine->options.tensors = engine->tensors;
-    for (size_t i = 0; i < count; i++)
-        engine->offsets[i + 1] = engine->offsets[i] + mpd_tensor_span(&engine->tensors[i]);
+static mpd_status check_roles(const mpd_engine_options *options, mpd_error *error) {
+    for (int i = 1; i < options->count; i++)
+        if (options->tensors[i].role < options->tensors[i - 1].role)
+            return MPD_FAIL(error, MPD_FAILED, "the tensors are not sorted by role, at %s",
+                            options->tensors[i].name);
+    if (options->count == 0 || options->tensors[0].role != MPD_ROLE_TRAINED)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "no tensor is trained");
     return MPD_OK;
 }
 
 static mpd_status prepare(mpd_engine *engine, const mpd_engine_options *options, mpd_comm *comm,
                           mpd_device *device, mpd_error *error) {
-    const mpd_place *place = mpd_comm_place(comm);
     *engine = (mpd_engine){
         .options = *options,
         .comm = comm,
         .device = device,
-        .rank = place->rank,
-        .ranks = place->ranks,
-        .layout = layout_of(options, place->ranks),
-        .wire_dtype = wire_dtype(options),
-        .groups = mpd_engine_group_count(&options->optimizer),
+        .rank = mpd_comm_topology(comm)->rank,
+        .ranks = mpd_comm_topology(comm)->ranks,
         .scaler = mpd_scaler_start(&options->precision),
     };
-    MPD_TRY(place_tensors(engine, error));
-    MPD_TRY(allocate_buffers(engine, error));
+    MPD_TRY(check_roles(options, error));
+    const size_t count = (size_t)options->count;
+    engine->options.tensors = engine->tensors = calloc(count, sizeof *engine->tensors);
+    engine->stored = calloc(count, sizeof *engine->stored);
+    if (!engine->tensors || !engine->stored)
+        return MPD_OUT_OF_MEMORY(error);
+    memcpy(engine->tensors, options->tensors, count * sizeof *engine->tensors);
+    engine->plan = make_plan(options, engine->ranks, engine->stored);
+    MPD_TRY(allocate_all(engine, error));
     return mpd_engine_cut_slices(engine, error);
 }
 
@@ -142,7 +175,7 @@ mpd_status mpd_engine_create(const mpd_engine_options *options, mpd_comm *comm, 
     mpd_status status = made ? prepare(made, options, comm, device, error) : MPD_OUT_OF_MEMORY(error);
     status = mpd_comm_agree(comm, "allocating the weights", status, error);
     if (made && status == MPD_OK) {
-        const mpd_transport_options transport = transport_options(options, &made->layout);
+        const mpd_transport_options transport = transport_options(options, &made->plan);
         status = mpd_transport_open(comm, device, &transport, &made->transport, error);
     }
     if (status != MPD_OK)
@@ -156,35 +189,15 @@ void mpd_engine_destroy(mpd_engine *engine) {
         return;
     mpd_device *device = engine->device;
     mpd_transport_close(engine->transport);
-    if (engine->wire != engine->gradients)
-        device->backend->release(device, MPD_MEMORY_DEVICE, engine->wire);
-    for (int group = 0; group < engine->groups; group++)
-        device->backend->release(device, MPD_MEMORY_DEVICE, engine->state[group]);
-    void *const blocks[] = {engine->replica, engine->gradients, engine->received,        engine->ordered_sum,
-                            engine->decays,  engine->tally,     engine->averages.running};
-    for (int i = 0; i < MPD_COUNT_OF(blocks); i++)
-        device->backend->release(device, MPD_MEMORY_DEVICE, blocks[i]);
+    for (int i = 0; i < engine->allocation_count; i++)
+        device->backend->release(device, MPD_MEMORY_DEVICE, engine->allocations[i]);
     device->backend->release(device, MPD_MEMORY_PINNED, engine->pinned);
     device->backend->event_destroy(device, engine->computed);
     device->backend->event_destroy(device, engine->reduced);
     free(engine->tensors);
-    free(engine->offsets);
-    free(engine->averages.offsets);
-    free(engine->done);
+    free(engine->stored);
     free(engine->slices);
     free(engine);
-}
-
-void *mpd_engine_weights(const mpd_engine *engine, int tensor) {
-    if (tensor >= engine->options.tensor_count)
-        return engine->averages.running + engine->averages.offsets[tensor - engine->options.tensor_count];
-    return mpd_element(engine->replica, engine->options.precision.dtype, engine->offsets[tensor]);
-}
-
-float *mpd_engine_gradient(const mpd_engine *engine, int tensor) {
-    if (tensor >= engine->options.tensor_count)
-        return engine->averages.measured + engine->averages.offsets[tensor - engine->options.tensor_count];
-    return engine->gradients + engine->offsets[tensor];
 }
 
 const char *mpd_engine_transport_name(const mpd_engine *engine) {

@@ -1,36 +1,34 @@
-/* The method: a 16-bit replica and an FP32 master shard on each rank, reduced gradients, one agreed overflow
- * flag, the loss scale and the optimizer. It knows no graph, configuration or data, and never prints.
+/* The method: mixed-precision data parallelism with sharded optimizer state (ZeRO-1). Each rank has a 16-bit
+ * replica of the weights, and a shard of the FP32 master weights and of the optimizer's state. The engine
+ * reduces the gradients, agrees on one overflow flag, moves the loss scale and applies the update. It knows
+ * no graph, configuration or data, and never prints.
  *
  *     mpd_engine_begin_step(engine, &step);
- *     while (mpd_engine_next_pass(engine, &pass))
- *         ...forward and backward, calling mpd_engine_need_weights and mpd_engine_gradient_done...
+ *     while (mpd_engine_next_pass(engine, &pass))      gradient accumulation: one pass a micro-batch
+ *         ...forward and backward, through the four calls under "Storage"...
  *     mpd_engine_finish_step(engine, &request, &result, error);
  *
- * Every rank makes all of those calls in every step, whatever failed in between. */
+ * Every rank makes all of those calls in every step, whatever failed in between. training_step.c has them. */
 #ifndef MPD_ENGINE_H
 #define MPD_ENGINE_H
 
 #include "kernels/timeline.h"
+#include "src/base/method.h"
+#include "src/base/tensor.h"
 #include "src/checkpoint/checkpoint.h"
-#include "src/engine/options.h"
 
 typedef struct mpd_engine mpd_engine;
 
-/* Tensors are given in the order in which backward finishes them, and are known by that number. */
-typedef struct {
-    char name[MPD_NAME_BYTES];
-    mpd_shape shape; /* weight decay applies from two dimensions on */
-    int64_t padding; /* elements after the tensor that its user may read; their gradient must be zero */
-} mpd_tensor;
-
+/* Tensors are known by their index in the list, which is sorted by role:
+ *
+ *     trained    at least one, in the order in which backward finishes them
+ *     buffers    FP32. An applied step folds in what each pass measured, in the order of the micro-batches
+ *     frozen     stored once on each rank, in precision.dtype unless `is_fp32`, and nothing else
+ *     borrowed   ignored, since another engine stores them */
 typedef struct {
     const mpd_tensor *tensors; /* copied */
-    int tensor_count;
-    /* So many more tensors follow, which are not trained but averaged. Their "weights" are FP32, and their
-     * "gradient" is where each pass leaves what it measured. An applied step folds those in, in the global
-     * order of the micro-batches, of which a rank has at most `most_passes`. */
-    int average_count;
-    int64_t most_passes;
+    int count;
+    int64_t most_passes; /* of one rank in one step; only buffers need it */
     mpd_optimizer_options optimizer;
     mpd_precision_options precision;
     mpd_comm_options comm;
@@ -38,8 +36,9 @@ typedef struct {
 
 /* Bytes on each rank. */
 typedef struct {
-    int64_t replica, gradients, wire, master, optimizer;
-    int64_t averages;
+    int64_t replica; /* the frozen tensors too */
+    int64_t gradients, wire, master, optimizer;
+    int64_t buffers;
     int64_t saved;          /* in the slices, at most */
     int64_t transport;      /* host memory of an MPI transport */
     int64_t gradients_sent; /* in one reduction: one a step, or in `ordered` mode one a pass */
@@ -54,18 +53,35 @@ mpd_collective_kind mpd_reduce_collective(mpd_reduce_mode mode);
 /* Adds this engine's to `sizes`. Needs no device, and allocates nothing. */
 void mpd_engine_measure(const mpd_engine_options *options, int ranks, mpd_engine_sizes *sizes);
 
-/* Collective, and agreed. The weights are zero until they are set and published, or restored. */
+/* Collective, and agreed. The weights are zero until they are initialized and published, or restored. */
 mpd_status mpd_engine_create(const mpd_engine_options *options, mpd_comm *comm, mpd_device *device,
                              mpd_engine **engine, mpd_error *error);
 void mpd_engine_destroy(mpd_engine *engine); /* takes NULL; collective unless the communicator is broken */
 
-/* Device memory, fixed for the engine's life: the replica, in precision.dtype, and this rank's gradient. */
-void *mpd_engine_weights(const mpd_engine *engine, int tensor);
-float *mpd_engine_gradient(const mpd_engine *engine, int tensor);
-
 const char *mpd_engine_transport_name(const mpd_engine *engine);
 double mpd_engine_scale(const mpd_engine *engine);    /* for the next step */
 int64_t mpd_engine_updates(const mpd_engine *engine); /* applied so far */
+
+/* ---- Storage ----
+ *
+ * These four calls are the only way to a tensor's device memory, so that the engine is free in where it keeps
+ * it. resident.c keeps every tensor on the device at a fixed address, but a caller may rely only on this:
+ *   - Weights are read by kernels launched between acquire and release, and never written. Each acquire has
+ *     one release. They nest, and may be used between steps too.
+ *   - A gradient is touched by kernels launched within a pass, between gradient_buffer and gradient_done.
+ * Each pass writes all of every gradient and measurement, as mpd_engine_pass says, and leaves padding zero.
+ *   - No address is kept beyond release or done. */
+
+/* Kernels from here on see the tensor's latest weights there: it waits for their all-gather. Any role. */
+const void *mpd_engine_acquire_weights(mpd_engine *engine, int tensor);
+void mpd_engine_release_weights(mpd_engine *engine, int tensor);
+
+/* This rank's FP32 gradient, or for a buffer the place of the pass's measurement. NULL if it is frozen. */
+float *mpd_engine_gradient_buffer(mpd_engine *engine, int tensor);
+
+/* This pass writes the tensor's gradient no more, so its reduction may start. Any role, in any order. The end
+ * of the pass implies it. */
+void mpd_engine_gradient_done(mpd_engine *engine, int tensor);
 
 /* ---- One step ---- */
 
@@ -78,7 +94,7 @@ typedef struct {
 
 typedef struct {
     int64_t micro_batch;
-    bool add_gradients;   /* to what the buffers hold; otherwise the pass overwrites every gradient */
+    bool add_gradients;   /* to those of earlier passes; otherwise the pass overwrites every gradient */
     bool reduces;         /* the gradients go on the wire after this pass */
     float gradient_scale; /* what backward starts from, for each target's loss: scale * lift / targets */
     mpd_exact_sum *loss;  /* device memory, to which the pass adds its targets' unscaled losses */
@@ -88,12 +104,6 @@ void mpd_engine_begin_step(mpd_engine *engine, const mpd_step *step);
 
 /* Collective. Ends the previous pass, whose gradients all count as done. False once this rank has no more. */
 bool mpd_engine_next_pass(mpd_engine *engine, mpd_engine_pass *pass);
-
-/* Kernels from here on see this tensor's latest weights. Also for use between steps. */
-void mpd_engine_need_weights(mpd_engine *engine, int tensor);
-
-/* This pass writes the tensor's gradient no more, so its reduction may start. Optional, in any order. */
-void mpd_engine_gradient_done(mpd_engine *engine, int tensor);
 
 enum { MPD_VOTES = 4 };
 
@@ -131,42 +141,50 @@ mpd_status mpd_engine_finish_step(mpd_engine *engine, const mpd_step_request *re
                                   mpd_step_result *result, mpd_error *error);
 
 /* The two halves of that call, for engines that must all finish a step or none: decide for each, and if no
- * decision fails, carry out each. Both are collective, and deciding changes no lasting state. */
+ * decision fails, apply each. Both are collective, and deciding changes no lasting state. */
 mpd_status mpd_engine_decide(mpd_engine *engine, const mpd_step_request *request, mpd_step_result *result,
                              mpd_error *error);
-void mpd_engine_carry_out(mpd_engine *engine, double lr, const mpd_step_result *result);
+void mpd_engine_apply_update(mpd_engine *engine, double lr, const mpd_step_result *result);
 
 /* ---- Between steps ---- */
 
 /* Waits for this rank's kernels, against the deadline. The failure is this rank's own, to be agreed. */
 mpd_status mpd_engine_wait(mpd_engine *engine, mpd_error *error);
 
-/* Collective. Compares the replicas by hash, and rebuilds them from the master weights if they differ,
- * naming the ranks that were wrong. Fails if they still differ. */
+/* Collective, and agreed. Compares the replicas by hash, and rebuilds them from the master weights if they
+ * differ, naming the ranks that were wrong. Fails if they still differ, or if a frozen tensor has changed. */
 mpd_status mpd_engine_verify(mpd_engine *engine, const mpd_notices *notices, mpd_error *error);
 
-/* What this rank owns of the masters, the optimizer's state and the averages. The first `*weight_count` are
- * the masters. */
-const mpd_slice *mpd_engine_slices(const mpd_engine *engine, int64_t *count, int64_t *weight_count);
+/* Once that has found a frozen tensor changed, on any rank. The state must then not be saved. */
+bool mpd_engine_is_damaged(const mpd_engine *engine);
+
+/* What this rank saves: its share of the master weights, the optimizer's states, the buffers and the frozen
+ * tensors. The first `*master_count` are the master weights. */
+const mpd_slice *mpd_engine_slices(const mpd_engine *engine, int64_t *count, int64_t *master_count);
 int mpd_engine_slice_tensor(const mpd_engine *engine, const mpd_slice *slice);
 
-/* Not collective. Writes this rank's masters and averages from `draw`, which fills host memory a piece at a
- * time. */
-typedef void mpd_draw_weights(void *context, int tensor, int64_t begin, int64_t count, float *to);
-mpd_status mpd_engine_set_weights(mpd_engine *engine, mpd_draw_weights *draw, void *context,
-                                  mpd_error *error);
+/* Fills host memory with `count` of a tensor's first values, from its element `begin` on. */
+typedef mpd_status mpd_initializer(void *context, int tensor, int64_t begin, int64_t count, float *to,
+                                   mpd_error *error);
 
-/* Collective. Rounds the masters into every replica, once they have been written from outside. */
+/* Not collective, so the caller agrees on a failure and then publishes. Writes this rank's share of the
+ * tensors of every role: each element is asked for on one rank only. */
+mpd_status mpd_engine_initialize(mpd_engine *engine, mpd_initializer *initializer, void *context,
+                                 mpd_error *error);
+
+/* Collective. Gives every rank the weights of all ranks' slices, once those have been written. */
 void mpd_engine_publish(mpd_engine *engine);
 
 /* Appends to the lists "optimizers" and "scalers" of a checkpoint's state. False when memory runs out. */
 bool mpd_engine_describe(const mpd_engine *engine, json_t *state);
 
 /* Collective, and agreed. Loads the slices and entry `index` of those lists, and publishes. The scale
- * starts afresh if it was not dynamic or began elsewhere. */
+ * starts afresh if it was not dynamic or began elsewhere. Roles and parameter groups may have changed: a
+ * tensor whose optimizer finds no saved state for it starts with zero moments, and counts its updates anew.
+ */
 mpd_status mpd_engine_restore(mpd_engine *engine, mpd_checkpoint *checkpoint, int index, mpd_error *error);
 
-/* Restarts the count towards precision.patience, as a changed recipe deserves. */
+/* Restarts the count towards precision.patience, as changed settings deserve. */
 void mpd_engine_forgive_skips(mpd_engine *engine);
 
 #endif

@@ -1,5 +1,7 @@
 #include "src/engine/layout.h"
 
+#include "kernels/kernels.h"
+
 /* Each one holds requests and events, and more than this many overlap no better. */
 enum { MOST_BUCKETS = 4096 };
 
@@ -7,14 +9,10 @@ int64_t mpd_tensor_span(const mpd_tensor *tensor) {
     return mpd_round_up(mpd_shape_count(&tensor->shape) + tensor->padding, MPD_BLOCK);
 }
 
-mpd_layout mpd_layout_make(const mpd_tensor *tensors, int tensor_count, int ranks, int64_t bucket_count) {
-    const int64_t unit = (int64_t)ranks * MPD_BLOCK;
-    int64_t used = 0;
-    for (int i = 0; i < tensor_count; i++)
-        used += mpd_tensor_span(&tensors[i]);
-    const int64_t total = mpd_round_up(mpd_max(used, 1), unit);
+mpd_layout mpd_layout_make(int64_t used, int ranks, int64_t bucket_count) {
+    const int64_t unit = (int64_t)ranks * MPD_BLOCK, total = mpd_round_up(used, unit);
     const int64_t wanted = mpd_max(bucket_count, mpd_ceil_div(total, MOST_BUCKETS));
-    const int64_t count = mpd_min(mpd_round_up(wanted, unit), total);
+    const int64_t count = mpd_max(mpd_min(mpd_round_up(wanted, unit), total), unit);
     return (mpd_layout){ranks, (int)mpd_ceil_div(total, count), count, total};
 }
 

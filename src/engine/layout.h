@@ -1,4 +1,4 @@
-/* Where elements lie in the flat buffers, and who owns them.
+/* Where elements lie in the flat buffers, and who owns them. The tensors of each role have a layout.
  *
  *     tensors   | t0     |.| t1          |..| t2 |.| t3      |.....|      . is padding
  *     buckets   |           0           |           1       |  2  |
@@ -9,7 +9,7 @@
 #ifndef MPD_LAYOUT_H
 #define MPD_LAYOUT_H
 
-#include "src/engine/engine.h"
+#include "src/base/tensor.h"
 
 typedef struct {
     int ranks, buckets;
@@ -26,7 +26,8 @@ typedef struct {
 /* The elements that a tensor takes in the flat buffers. */
 int64_t mpd_tensor_span(const mpd_tensor *tensor);
 
-mpd_layout mpd_layout_make(const mpd_tensor *tensors, int tensor_count, int ranks, int64_t bucket_count);
+/* For `used` elements, in buckets of about `bucket_count`. For none there are no buckets. */
+mpd_layout mpd_layout_make(int64_t used, int ranks, int64_t bucket_count);
 mpd_bucket mpd_layout_bucket(const mpd_layout *layout, int bucket, int rank);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef MPD_SCALER_H
 #define MPD_SCALER_H
 
-#include "src/engine/options.h"
+#include "src/base/method.h"
 
 typedef struct {
     double scale;

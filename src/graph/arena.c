@@ -1,5 +1,5 @@
 /* Sizing the schedules' buffers, and filling the constants among them. */
-#include "src/graph/schedule.h"
+#include "src/graph/autograd.h"
 
 #include <stdlib.h>
 
@@ -7,8 +7,8 @@
 static const double largest_arena_bytes = 0x1p56;
 
 static double value_bytes(const mpd_graph *graph, const mpd_value *value, int64_t samples) {
-    double rows = (double)mpd_value_length(value, graph->options.length);
-    if (value->extent != MPD_LASTING)
+    double rows = (double)mpd_most_length(graph, value->rows);
+    if (!value->lasting)
         rows *= (double)samples;
     if (value->row_limit)
         rows = fmin(rows, (double)value->row_limit);
@@ -39,9 +39,9 @@ static mpd_status plan_schedule(const mpd_graph *graph, mpd_schedule *schedule, 
 mpd_status mpd_graph_plan(mpd_graph *graph, int64_t samples, bool backward, int64_t *arena_bytes,
                           mpd_error *error) {
     int64_t training_bytes = 0;
-    MPD_TRY(plan_schedule(graph, &graph->forward, samples, arena_bytes, error));
-    if (backward)
-        MPD_TRY(plan_schedule(graph, &graph->training, samples, &training_bytes, error));
+    MPD_TRY(plan_schedule(graph, graph->forward, samples, arena_bytes, error));
+    if (backward && graph->training)
+        MPD_TRY(plan_schedule(graph, graph->training, samples, &training_bytes, error));
     *arena_bytes = mpd_max(*arena_bytes, training_bytes);
     return MPD_OK;
 }
@@ -51,7 +51,7 @@ static mpd_status fill_constant(const mpd_graph *graph, const mpd_value *value, 
     float *rows = malloc((size_t)buffer->bytes);
     if (!rows)
         return MPD_OUT_OF_MEMORY(error);
-    for (int64_t position = 0; position < graph->options.length; position++)
+    for (int64_t position = 0; position < value->rows.fixed; position++)
         value->fill(value, position, rows + position * value->width);
     const mpd_status status =
         mpd_device_write(graph->device, graph->arena + buffer->offset, rows, buffer->bytes, error);
@@ -62,9 +62,9 @@ static mpd_status fill_constant(const mpd_graph *graph, const mpd_value *value, 
 mpd_status mpd_graph_bind(mpd_graph *graph, mpd_device *device, void *arena, mpd_error *error) {
     graph->device = device;
     graph->arena = arena;
-    const mpd_schedule *schedule = &graph->forward;
+    const mpd_schedule *schedule = graph->forward;
     for (int i = 0; i < schedule->lasting_count; i++)
-        if (schedule->contents[i]->fill)
+        if (schedule->contents[i]->fill && schedule->contents[i]->readers > 0)
             MPD_TRY(fill_constant(graph, schedule->contents[i], &schedule->buffers[i], error));
     return MPD_OK;
 }

@@ -6,17 +6,28 @@
 #define MPD_GRAPH_H
 
 #include "kernels/timeline.h"
-#include "src/base/shape.h"
+#include "src/base/batch.h"
+#include "src/base/tensor.h"
 
 typedef struct mpd_graph mpd_graph;
 
+/* A sample may hold several records, end to end along an axis. The batch then has these two int32 fields on
+ * that axis, and the ops that mix or number its rows treat each record as a sample of its own. */
+#define MPD_POSITIONS "positions" /* a row's place in its record, below `longest_record` */
+#define MPD_VISIBLE "visible"     /* the first and the last row of its sample that it may attend to */
+
 typedef struct {
     mpd_dtype dtype;
-    int64_t length;      /* the most positions in a sample */
-    uint64_t seed;       /* of the first weights, dropout and noise */
-    bool recompute;      /* keep only what passes between segments, and run each again for its backward */
-    bool generates;      /* for mpd_graph_predict alone. A text is one sample, whose past is cached */
-    int64_t logit_bytes; /* what a chunk of logits may take */
+    mpd_batch_spec batch;
+    int64_t longest_record; /* in rows, if the batch packs records; its axis may be longer */
+    uint64_t seed;          /* of the first weights, dropout and noise */
+    bool recompute;         /* keep only what passes between units, and run each again for its backward */
+    bool unfused;           /* run every op as the model names it */
+    bool predicts;  /* for mpd_graph_predict alone: the loss becomes the prediction that it would judge */
+    bool generates; /* it predicts for one sample, and keeps that sample's past in a KV cache */
+    int64_t logit_bytes;                                        /* what a chunk of logits may take */
+    bool (*is_frozen)(const void *context, const char *tensor); /* or NULL, for none */
+    const void *context;
 } mpd_graph_options;
 
 typedef enum { MPD_INIT_CONSTANT, MPD_INIT_NORMAL, MPD_INIT_UNIFORM } mpd_init_kind;
@@ -26,62 +37,62 @@ typedef struct {
     double size; /* the constant, the standard deviation, or the bound */
 } mpd_init;
 
-typedef struct {
-    char name[MPD_NAME_BYTES];
-    mpd_shape shape;
-    int64_t padding; /* elements after the tensor that ops use, and that stay zero */
-    mpd_init init;
-    bool averaged; /* not trained: the FP32 running average of what training passes write to `gradient` */
-    bool borrowed; /* another graph trains or averages it, and this one only reads it */
-    const void *weights; /* the caller binds these two, */
-    float *gradient;     /* this one unless it is borrowed */
-} mpd_parameter;
-
-/* Calls from a run to the owner of the trained parameters. The numbers are mpd_graph_parameter's. */
+/* Where the parameters lie, by their numbers. The graph runs in units, of about a block each. In a unit's
+ * forward or backward it acquires a parameter once, before its first use, and releases it at the end. It
+ * keeps no address beyond the call that ends its use. */
 typedef struct {
     void *context;
-    void (*need_weights)(void *context, int parameter);  /* before a forward op reads them */
-    void (*gradient_done)(void *context, int parameter); /* after this pass's last write */
-} mpd_graph_hooks;
+    const void *(*acquire_weights)(void *context, int parameter);
+    void (*release_weights)(void *context, int parameter);   /* may be NULL, as may the last */
+    float *(*gradient_buffer)(void *context, int parameter); /* of a trained one or a buffer, in training */
+    void (*gradient_done)(void *context, int parameter); /* after this pass's last write to a trained one's */
+} mpd_storage;
 
-/* One micro-batch. Pointers are device memory. */
+enum { MPD_MAX_METRICS = 8 };
+
+/* One run over a micro-batch. Pointers are device memory. */
 typedef struct {
-    int64_t samples, length;
-    int64_t first_sample; /* its data position, which keys dropout and noise */
-    int64_t past;         /* when generating: the positions that are in the cache already */
-    const void *inputs, *targets;
+    mpd_batch batch;
+    mpd_storage storage;
+    int64_t past;           /* when generating: the positions that are in the cache already */
     bool training;          /* dropout is on, and batch norm goes by this pass's statistics */
     bool add_gradients;     /* to those of an earlier pass */
     float gradient_scale;   /* the derivative of the objective by one target's loss */
     mpd_exact_sum *loss;    /* gets the targets' losses added */
-    mpd_exact_sum *correct; /* or NULL: gets the targets whose class came first */
+    mpd_exact_sum *metrics; /* or NULL: [MPD_MAX_METRICS], which get the named sums added */
     uint64_t *probe;        /* or NULL: lowered to the first activation that is not finite */
     uint64_t *exponents;    /* or NULL: [ops, MPD_EXPONENTS], to count the gradient of each op's output in */
-    mpd_graph_hooks hooks;  /* may be empty */
     mpd_timeline *timeline; /* or NULL */
 } mpd_pass;
 
 mpd_graph *mpd_graph_create(const mpd_graph_options *options); /* NULL when memory runs out */
 void mpd_graph_destroy(mpd_graph *graph);                      /* takes NULL */
 
-/* Ends the building, whose failures it reports, and derives the schedules. */
+/* Ends the building, whose failures it reports, fuses ops and derives the schedules. */
 mpd_status mpd_graph_finish(mpd_graph *graph, mpd_error *error);
 
-/* The trained parameters are numbered first, in the order in which the backward pass finishes them. The
- * graph's own averages follow, and then what it borrows. */
-int mpd_graph_trained_count(const mpd_graph *graph);
-int mpd_graph_owned_count(const mpd_graph *graph);
-int mpd_graph_parameter_count(const mpd_graph *graph);
-mpd_parameter *mpd_graph_parameter(const mpd_graph *graph, int parameter);
+/* Parameters are numbered by role, and the trained ones in the order in which the backward pass finishes
+ * them. The count is of those whose role comes before `end`, so MPD_ROLES gives them all. */
+int mpd_graph_parameter_count(const mpd_graph *graph, mpd_role end);
+const mpd_tensor *mpd_graph_parameter(const mpd_graph *graph, int parameter);
+
+/* The name of one of a pass's `metrics`, each a sum over targets. NULL beyond the last. */
+const char *mpd_graph_metric_name(const mpd_graph *graph, int metric);
 
 int mpd_graph_op_count(const mpd_graph *graph);
 const char *mpd_graph_op_name(const mpd_graph *graph, int op);
 
 /* Elements [begin, begin + count) of a parameter's first value. They depend on the seed and the name. */
-void mpd_graph_draw(const mpd_graph *graph, int number, int64_t begin, int64_t count, float *to);
+void mpd_graph_initial_values(const mpd_graph *graph, int number, int64_t begin, int64_t count, float *to);
 
 /* Of one sample's forward and backward pass, counting the matrix products that the result needs. */
 double mpd_graph_flops(const mpd_graph *graph);
+
+/* Whether a sample's result depends on the others in its pass: a batch norm goes by their statistics. */
+bool mpd_graph_couples_samples(const mpd_graph *graph);
+
+/* Whether any op drops values in training. */
+bool mpd_graph_has_dropout(const mpd_graph *graph);
 
 /* Places every buffer for passes of up to `samples`, and gives the arena's size. May be repeated. */
 mpd_status mpd_graph_plan(mpd_graph *graph, int64_t samples, bool backward, int64_t *arena_bytes,
@@ -93,10 +104,13 @@ mpd_status mpd_graph_bind(mpd_graph *graph, mpd_device *device, void *arena, mpd
 void mpd_graph_evaluate(const mpd_graph *graph, const mpd_pass *pass); /* forward */
 void mpd_graph_train(const mpd_graph *graph, const mpd_pass *pass);    /* forward and backward */
 
-/* The FP32 logits of the last position, or the images, in the arena until the next run. */
+/* A row of FP32 values for each sample, in the arena until the next run: the logits at its last position, its
+ * predicted values or its image. Rows start `stride` elements apart. Values along an axis have a row a
+ * position. */
 const float *mpd_graph_predict(const mpd_graph *graph, const mpd_pass *pass);
+int64_t mpd_graph_prediction_stride(const mpd_graph *graph);
 
-/* Decodes what a pass of this `length` left in its probe: the op's name, and the sample within the pass. */
-const char *mpd_graph_probed(const mpd_graph *graph, uint64_t probe, int64_t length, int64_t *sample);
+/* Decodes what a pass over this batch left in its probe: the op's name, and the sample within the batch. */
+const char *mpd_graph_probed(const mpd_graph *graph, uint64_t probe, const mpd_batch *batch, int64_t *sample);
 
 #endif

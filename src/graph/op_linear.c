@@ -1,10 +1,9 @@
+/* The linear layer, and the projection that it shares with the cross-entropy. */
 #include "src/graph/projection.h"
 
-void mpd_projection_read(mpd_graph *graph, mpd_node *node, mpd_value *x, int64_t width) {
-    mpd_node_read(node, 0, x, MPD_KEPT | MPD_ADDS);
-    mpd_node_read(node, 1, x->saved, MPD_SAVED);
-    const double rows = (double)mpd_value_length(x, mpd_graph_get_options(graph)->length);
-    node->flops = mpd_product_flops(graph, x, rows * (double)x->width * (double)width);
+void mpd_projection_read(mpd_graph *graph, mpd_node *node, mpd_value *x, int64_t width, unsigned kept) {
+    mpd_node_read(node, 0, x, kept | MPD_PROJECTED | MPD_ADDS | MPD_OPTIONAL);
+    node->flops = 2 * (double)mpd_most_length(graph, x->rows) * (double)x->width * (double)width;
 }
 
 static void *rows_of(const mpd_call *call, const void *like_x, mpd_projection part) {
@@ -19,13 +18,14 @@ mpd_matmul_args mpd_projection_product(const mpd_call *call, mpd_projection part
         .n = part.width,
         .k = inputs,
         .a = {rows_of(call, call->in[0], part), inputs, false},
-        .b = {mpd_call_weights(call, 0), part.inputs_first ? part.width : inputs, !part.inputs_first},
+        .b = {call->weights[0], part.inputs_first ? part.width : inputs, !part.inputs_first},
         .out_stride = part.width,
     };
 }
 
 static void input_gradient(const mpd_call *call, mpd_projection part, mpd_operand d_y) {
     const mpd_value *x = call->node->in[0];
+    const void *saved = call->in[MPD_PROJECTION_SAVED];
     const mpd_matmul_args product = {
         .dtype = x->dtype,
         .out_dtype = x->dtype,
@@ -33,12 +33,12 @@ static void input_gradient(const mpd_call *call, mpd_projection part, mpd_operan
         .n = x->width,
         .k = part.width,
         .a = d_y,
-        .b = {mpd_call_weights(call, 0), part.inputs_first ? part.width : x->width, part.inputs_first},
+        .b = {call->weights[0], part.inputs_first ? part.width : x->width, part.inputs_first},
         .out = rows_of(call, call->d_in[0], part),
         .out_stride = x->width,
         .add = call->add_input[0],
-        .activation = x->activation,
-        .saved = x->saved ? rows_of(call, call->in[1], part) : NULL,
+        .activation = call->node->derivative,
+        .saved = saved ? rows_of(call, saved, part) : NULL,
     };
     call->device->kernels->matmul(call->device, &product);
 }
@@ -54,7 +54,7 @@ static void weight_gradient(const mpd_call *call, mpd_projection part, mpd_opera
         .k = part.rows,
         .a = part.inputs_first ? x : d_y,
         .b = part.inputs_first ? d_y : x,
-        .out = mpd_call_gradient(call, 0),
+        .out = call->gradients[0],
         .add = call->add_parameter[0] || part.first_row > 0,
     };
     product.a.transposed = true;
@@ -69,7 +69,7 @@ static void bias_gradient(const mpd_call *call, mpd_projection part, mpd_operand
         .width = part.width,
         .stride = d_y.stride,
         .x = d_y.data,
-        .sums = mpd_call_gradient(call, 1),
+        .sums = call->gradients[1],
         .add = call->add_parameter[1] || part.first_row > 0,
     };
     call->device->kernels->column_sums(call->device, &sums);
@@ -77,9 +77,9 @@ static void bias_gradient(const mpd_call *call, mpd_projection part, mpd_operand
 
 void mpd_projection_backward(const mpd_call *call, mpd_projection part, const void *d_y, int64_t d_y_stride) {
     const mpd_operand gradient = {d_y, d_y_stride, false};
-    if (mpd_call_gradient(call, 1))
+    if (call->gradients[1])
         bias_gradient(call, part, gradient);
-    if (mpd_call_gradient(call, 0))
+    if (call->gradients[0])
         weight_gradient(call, part, gradient);
     if (call->d_in[0])
         input_gradient(call, part, gradient);
@@ -92,11 +92,11 @@ static mpd_projection all_rows(const mpd_call *call) {
 
 static void linear_forward(const mpd_call *call) {
     mpd_matmul_args product = mpd_projection_product(call, all_rows(call));
-    product.bias = mpd_call_weights(call, 1);
+    product.bias = call->weights[1];
     product.out_dtype = product.dtype;
     product.out = call->out[0];
-    product.activation = call->node->spec.linear.activation;
-    product.preactivation = call->out[1];
+    product.activation = call->node->activation;
+    product.preactivation = call->out[MPD_LINEAR_PREACTIVATION];
     call->device->kernels->matmul(call->device, &product);
 }
 
@@ -105,20 +105,15 @@ static void linear_backward(const mpd_call *call) {
 }
 
 mpd_value *mpd_op_linear(mpd_graph *graph, const char *name, mpd_value *x, mpd_linear_spec spec) {
-    static const mpd_op op = {"linear", "linear backward", linear_forward, linear_backward};
+    static const mpd_op op = {"linear", "linear backward", linear_forward, linear_backward, MPD_OP_LINEAR};
     mpd_node *node = mpd_node_add(graph, &op, name);
     node->spec.linear = spec;
-    mpd_projection_read(graph, node, x, spec.width);
+    mpd_projection_read(graph, node, x, spec.width, MPD_KEPT_FOR_WEIGHT);
     const mpd_shape shape =
         spec.inputs_first ? (mpd_shape){2, {x->width, spec.width}} : (mpd_shape){2, {spec.width, x->width}};
     node->parameters[0] = mpd_parameter_add(graph, name, ".weight", shape, spec.init);
     if (spec.bias)
         node->parameters[1] =
             mpd_parameter_add(graph, name, ".bias", (mpd_shape){1, {spec.width}}, (mpd_init){0});
-    const mpd_value like_y = mpd_activations(graph, x->extent, spec.width);
-    mpd_value *y = mpd_node_write(graph, node, 0, like_y, 0);
-    y->activation = spec.activation;
-    if (spec.activation != MPD_IDENTITY)
-        y->saved = spec.activation == MPD_GELU ? mpd_node_write(graph, node, 1, like_y, 0) : y;
-    return y;
+    return mpd_node_write(graph, node, 0, mpd_rows_like(x, spec.width), 0);
 }

@@ -1,12 +1,50 @@
-/* The ops that end a graph. Output 0 holds each row's loss, or when generating, the prediction. */
+/* The losses, and the predictions that stand in for them. Output 0 holds each row's loss, or the prediction.
+ */
 #include "src/graph/projection.h"
 
 enum { LOSSES, CORRECT, LOGITS };
 enum { CHUNK_MULTIPLE = 64 };
 
-static void add_up(const mpd_call *call, const float *values, mpd_exact_sum *sum) {
-    const mpd_sum_args args = {mpd_call_rows(call, call->node->in[0]), values, sum};
+static int metric_named(mpd_graph *graph, const char *name) {
+    if (!name)
+        return MPD_NONE;
+    for (int metric = 0; metric < MPD_MAX_METRICS; metric++) {
+        if (!graph->metrics[metric])
+            graph->metrics[metric] = name;
+        if (strcmp(graph->metrics[metric], name) == 0)
+            return metric;
+    }
+    mpd_graph_require(graph, false, name, "a model has at most %d metrics", MPD_MAX_METRICS);
+    return MPD_NONE;
+}
+
+/* A loss with `width` terms for each of these rows. */
+static mpd_node *add_loss(mpd_graph *graph, const mpd_op *op, mpd_loss_spec spec, mpd_rows rows,
+                          int64_t width) {
+    mpd_node *node = mpd_node_add(graph, op, NULL);
+    node->spec.loss.weight = spec.weight;
+    node->spec.loss.metric = metric_named(graph, spec.metric);
+    mpd_node_write(graph, node, LOSSES, mpd_floats(rows, width), MPD_SCRATCH);
+    return node;
+}
+
+static float gradient_scale(const mpd_call *call) {
+    return call->pass->gradient_scale * (float)call->node->spec.loss.weight;
+}
+
+static void add_up(const mpd_call *call, int slot, mpd_exact_sum *sum) {
+    const mpd_sum_args args = {mpd_call_count(call, call->node->out[slot]), call->out[slot], sum};
     call->device->kernels->sum(call->device, &args);
+}
+
+static void report_losses(const mpd_call *call) {
+    const mpd_node *node = call->node;
+    if (call->pass->metrics && node->spec.loss.metric != MPD_NONE)
+        add_up(call, LOSSES, call->pass->metrics + node->spec.loss.metric);
+    if (node->spec.loss.weight != 1)
+        mpd_call_axpy(call, node->out[LOSSES], node->spec.loss.weight, call->out[LOSSES], NULL,
+                      call->out[LOSSES]);
+    add_up(call, LOSSES, call->pass->loss);
 }
 
 static void squared_error(const mpd_call *call) {
@@ -16,45 +54,49 @@ static void squared_error(const mpd_call *call) {
         .rows = mpd_call_rows(call, predictions),
         .width = predictions->width,
         .predictions = call->in[0],
-        .targets = call->pass->targets,
-        .gradient_scale = call->pass->gradient_scale,
+        .targets = mpd_call_field(call),
+        .gradient_scale = gradient_scale(call),
         .gradient = call->d_in[0],
         .losses = call->out[LOSSES],
     };
     call->device->kernels->squared_error(call->device, &args);
-    add_up(call, args.losses, call->pass->loss);
+    report_losses(call);
 }
 
-void mpd_op_squared_error(mpd_graph *graph, mpd_value *predictions) {
-    static const mpd_op op = {"loss", "loss", squared_error, squared_error};
-    mpd_node *node = mpd_node_add(graph, &op, NULL);
+void mpd_op_squared_error(mpd_graph *graph, mpd_value *predictions, mpd_loss_spec spec) {
+    static const mpd_op op = {"loss", "loss", squared_error, squared_error, MPD_OP_END};
+    if (graph->options.predicts) {
+        mpd_op_output(graph, predictions);
+        return;
+    }
+    mpd_node *node = add_loss(graph, &op, spec, predictions->rows, 1);
+    mpd_node_read_rows(graph, node, spec.targets, MPD_FIELD_FP32, predictions->rows, predictions->width);
     mpd_node_read(node, 0, predictions, MPD_KEPT);
-    mpd_node_write(graph, node, LOSSES, mpd_floats(predictions->extent, 1), MPD_SCRATCH);
 }
 
 static void logistic(const mpd_call *call) {
-    enum { TRUES, FALSES };
-    for (int slot = TRUES; slot <= FALSES && call->in[slot]; slot++) {
-        const mpd_logistic_args args = {
-            .dtype = call->options->dtype,
-            .count = call->pass->samples,
-            .logits = call->in[slot],
-            .is_true = slot == TRUES,
-            .gradient_scale = call->pass->gradient_scale,
-            .gradient = call->d_in[slot],
-            .losses = call->out[LOSSES],
-        };
-        call->device->kernels->logistic(call->device, &args);
-        add_up(call, args.losses, call->pass->loss);
-    }
+    const mpd_logistic_args args = {
+        .dtype = call->options->dtype,
+        .count = mpd_call_count(call, call->node->in[0]),
+        .logits = call->in[0],
+        .is_true = call->node->spec.loss.label,
+        .gradient_scale = gradient_scale(call),
+        .gradient = call->d_in[0],
+        .losses = call->out[LOSSES],
+    };
+    call->device->kernels->logistic(call->device, &args);
+    report_losses(call);
 }
 
-void mpd_op_logistic(mpd_graph *graph, mpd_value *trues, mpd_value *falses) {
-    static const mpd_op op = {"loss", "loss", logistic, logistic};
-    mpd_node *node = mpd_node_add(graph, &op, NULL);
-    mpd_node_read(node, 0, trues, MPD_KEPT);
-    mpd_node_read(node, 1, falses, MPD_KEPT);
-    mpd_node_write(graph, node, LOSSES, mpd_floats(MPD_PER_SAMPLE, 1), MPD_SCRATCH);
+void mpd_op_logistic(mpd_graph *graph, mpd_value *logits, bool label, mpd_loss_spec spec) {
+    static const mpd_op op = {"loss", "loss", logistic, logistic, MPD_OP_END};
+    if (graph->options.predicts) {
+        mpd_op_output(graph, logits);
+        return;
+    }
+    mpd_node *node = add_loss(graph, &op, spec, logits->rows, logits->width);
+    node->spec.loss.label = label;
+    mpd_node_read(node, 0, logits, MPD_KEPT);
 }
 
 static void output_forward(const mpd_call *call) {
@@ -71,40 +113,43 @@ static void output_forward(const mpd_call *call) {
 }
 
 void mpd_op_output(mpd_graph *graph, mpd_value *x) {
-    static const mpd_op op = {"output", NULL, output_forward, NULL};
+    static const mpd_op op = {"output", NULL, output_forward, NULL, MPD_OP_END};
+    if (!graph->options.predicts)
+        return;
     mpd_node *node = mpd_node_add(graph, &op, NULL);
-    mpd_value floats = mpd_shaped_like(graph, x);
-    floats.dtype = MPD_FP32;
     mpd_node_read(node, 0, x, 0);
-    mpd_node_write(graph, node, 0, floats, MPD_SCRATCH);
+    mpd_node_write(graph, node, 0, mpd_floats(x->rows, x->width), MPD_SCRATCH);
 }
 
 static int64_t padded_classes(const mpd_parameter *table) {
-    return table->shape.sizes[0] + table->padding / table->shape.sizes[1];
+    return table->tensor.shape.sizes[0] + table->tensor.padding / table->tensor.shape.sizes[1];
 }
 
 /* Logits stay in FP32: GPT-2's lie near -100, where bf16 steps by 0.5. */
-static void compute_logits(const mpd_call *call, mpd_projection part, float *logits) {
-    mpd_matmul_args product = mpd_projection_product(call, part);
-    product.bias = mpd_call_weights(call, 1);
+static void compute_logits(const mpd_call *call, mpd_matmul_args product, float *logits) {
+    product.bias = call->weights[1];
     product.out_dtype = MPD_FP32;
     product.out = logits;
     call->device->kernels->matmul(call->device, &product);
 }
 
+static bool counts_correct(const mpd_call *call) {
+    return call->pass->metrics && call->node->spec.loss.accuracy != MPD_NONE;
+}
+
 static void cross_entropy_chunk(const mpd_call *call, mpd_projection part, bool backward) {
-    compute_logits(call, part, call->out[LOGITS]);
+    compute_logits(call, mpd_projection_product(call, part), call->out[LOGITS]);
     const mpd_cross_entropy_args args = {
         .dtype = call->options->dtype,
         .rows = part.rows,
-        .classes = call->node->parameters[0]->shape.sizes[0],
+        .classes = call->node->parameters[0]->tensor.shape.sizes[0],
         .stride = part.width,
         .logits = call->out[LOGITS],
-        .targets = (const int32_t *)call->pass->targets + part.first_row,
+        .targets = (const int32_t *)mpd_call_field(call) + part.first_row,
         .backward = backward,
-        .gradient_scale = call->pass->gradient_scale,
+        .gradient_scale = gradient_scale(call),
         .losses = (float *)call->out[LOSSES] + part.first_row,
-        .correct = call->pass->correct ? (float *)call->out[CORRECT] + part.first_row : NULL,
+        .correct = counts_correct(call) ? (float *)call->out[CORRECT] + part.first_row : NULL,
     };
     call->device->kernels->cross_entropy(call->device, &args);
     if (backward)
@@ -120,9 +165,9 @@ static void cross_entropy(const mpd_call *call, bool backward) {
     for (int64_t row = 0; row < rows; row += chunk)
         cross_entropy_chunk(call, (mpd_projection){row, mpd_min(chunk, rows - row), logits->width, false},
                             backward);
-    add_up(call, call->out[LOSSES], call->pass->loss);
-    if (call->pass->correct)
-        add_up(call, call->out[CORRECT], call->pass->correct);
+    report_losses(call);
+    if (counts_correct(call))
+        add_up(call, CORRECT, call->pass->metrics + call->node->spec.loss.accuracy);
 }
 
 static void cross_entropy_forward(const mpd_call *call) {
@@ -133,33 +178,51 @@ static void cross_entropy_backward(const mpd_call *call) {
     cross_entropy(call, true);
 }
 
+/* From the first sample's last row, a step of a whole sample leads to each further one's. */
 static void last_logits(const mpd_call *call) {
-    const mpd_projection last_row = {call->pass->length - 1, 1, call->node->out[0]->width, false};
-    compute_logits(call, last_row, call->out[0]);
+    const int64_t length = mpd_call_length(call, call->node->in[0]), samples = call->pass->batch.samples;
+    mpd_matmul_args product =
+        mpd_projection_product(call, (mpd_projection){length - 1, samples, call->node->out[0]->width, false});
+    if (samples > 1)
+        product.a.stride *= length;
+    compute_logits(call, product, call->out[0]);
 }
 
-void mpd_op_cross_entropy(mpd_graph *graph, mpd_value *x, mpd_parameter *table, const char *bias_name) {
-    static const mpd_op loss = {"logits and loss", "logits and loss", cross_entropy_forward,
-                                cross_entropy_backward};
-    static const mpd_op prediction = {"logits", NULL, last_logits, NULL};
-    const mpd_graph_options *options = mpd_graph_get_options(graph);
-    const int64_t classes = table->shape.sizes[0];
-    mpd_node *node = mpd_node_add(graph, options->generates ? &prediction : &loss, NULL);
-    mpd_projection_read(graph, node, x, classes);
+static void project_onto(mpd_graph *graph, mpd_node *node, mpd_value *x, mpd_parameter *table,
+                         const char *bias_name) {
+    const int64_t classes = table->tensor.shape.sizes[0];
+    mpd_projection_read(graph, node, x, classes, MPD_KEPT);
     node->parameters[0] = table;
-    if (bias_name) {
-        node->parameters[1] =
-            mpd_parameter_add(graph, bias_name, ".bias", (mpd_shape){1, {classes}}, (mpd_init){0});
-        node->parameters[1]->padding = padded_classes(table) - classes;
-    }
-    mpd_value logits = mpd_floats(options->generates ? MPD_PER_SAMPLE : x->extent, padded_classes(table));
-    if (options->generates) {
+    if (!bias_name)
+        return;
+    node->parameters[1] =
+        mpd_parameter_add(graph, bias_name, ".bias", (mpd_shape){1, {classes}}, (mpd_init){0});
+    node->parameters[1]->tensor.padding = padded_classes(table) - classes;
+}
+
+void mpd_op_cross_entropy(mpd_graph *graph, mpd_value *x, mpd_parameter *table, const char *bias_name,
+                          mpd_loss_spec spec) {
+    static const mpd_op loss = {"logits and loss", "logits and loss", cross_entropy_forward,
+                                cross_entropy_backward, MPD_OP_END};
+    static const mpd_op prediction = {"logits", NULL, last_logits, NULL, MPD_OP_END};
+    const int64_t *sizes = table->tensor.shape.sizes;
+    if (!mpd_graph_require(graph, sizes[0] > 0 && sizes[1] > 0 && sizes[1] == x->width, table->tensor.name,
+                           "a table of %lld x %lld cannot project a width of %lld", (long long)sizes[0],
+                           (long long)sizes[1], (long long)x->width))
+        return;
+    mpd_value logits = mpd_floats(graph->options.predicts ? MPD_ONE_ROW : x->rows, padded_classes(table));
+    if (graph->options.predicts) {
+        mpd_node *node = mpd_node_add(graph, &prediction, NULL);
+        project_onto(graph, node, x, table, bias_name);
         mpd_node_write(graph, node, 0, logits, MPD_SCRATCH);
         return;
     }
+    mpd_node *node = add_loss(graph, &loss, spec, x->rows, 1);
+    node->spec.loss.accuracy = metric_named(graph, spec.accuracy);
+    project_onto(graph, node, x, table, bias_name);
+    mpd_node_read_rows(graph, node, spec.targets, MPD_FIELD_INT32, x->rows, 1);
     logits.row_limit =
-        mpd_max(1, options->logit_bytes / (4 * logits.width * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE;
-    mpd_node_write(graph, node, LOSSES, mpd_floats(x->extent, 1), MPD_SCRATCH);
-    mpd_node_write(graph, node, CORRECT, mpd_floats(x->extent, 1), MPD_SCRATCH);
+        mpd_max(1, graph->options.logit_bytes / (4 * logits.width * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE;
+    mpd_node_write(graph, node, CORRECT, mpd_floats(x->rows, 1), MPD_SCRATCH);
     mpd_node_write(graph, node, LOGITS, logits, MPD_SCRATCH);
 }

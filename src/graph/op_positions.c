@@ -7,14 +7,23 @@
 enum { X, TABLE };
 
 static const float *table_rows(const mpd_call *call) {
-    return (const float *)call->in[TABLE] + call->pass->past * call->node->in[TABLE]->width;
+    const int64_t past = mpd_call_field(call) ? 0 : mpd_call_past(call, call->node->in[X]);
+    return (const float *)call->in[TABLE] + past * call->node->in[TABLE]->width;
 }
 
-static mpd_value *add_node(mpd_graph *graph, const mpd_op *op, mpd_value *x, mpd_value *table) {
+static mpd_value empty_table(int64_t width, void (*fill)(const mpd_value *, int64_t, float *)) {
+    return (mpd_value){
+        .dtype = MPD_FP32, .rows = {MPD_NO_AXIS, 0}, .width = width, .lasting = true, .fill = fill};
+}
+
+/* A table grows to the most positions among the values that it serves. */
+static mpd_node *add_node(mpd_graph *graph, const mpd_op *op, mpd_value *x, unsigned use, mpd_value *table) {
     mpd_node *node = mpd_node_add(graph, op, NULL);
-    mpd_node_read(node, X, x, 0);
+    table->rows.fixed = mpd_max(table->rows.fixed, mpd_most_positions(graph, x->rows));
+    mpd_node_read(node, X, x, use);
     mpd_node_read(node, TABLE, table, MPD_KEPT);
-    return mpd_node_write(graph, node, 0, mpd_activations(graph, MPD_PER_POSITION, x->width), 0);
+    mpd_node_write(graph, node, 0, mpd_rows_like(x, x->width), 0);
+    return node;
 }
 
 static void fill_rotations(const mpd_value *table, int64_t position, float *row) {
@@ -25,10 +34,9 @@ static void fill_rotations(const mpd_value *table, int64_t position, float *row)
     }
 }
 
-mpd_value *mpd_op_rotary_table(mpd_graph *graph, const double *frequencies, int64_t head_size) {
-    const size_t bytes = (size_t)head_size / 2 * sizeof *frequencies;
-    mpd_value table = mpd_floats(MPD_LASTING, head_size);
-    table.fill = fill_rotations;
+mpd_value *mpd_op_rotary_table(mpd_graph *graph, const double *frequencies, int64_t size) {
+    const size_t bytes = (size_t)size / 2 * sizeof *frequencies;
+    mpd_value table = empty_table(size, fill_rotations);
     table.fill_data = malloc(bytes);
     if (table.fill_data)
         memcpy(table.fill_data, frequencies, bytes);
@@ -38,14 +46,16 @@ mpd_value *mpd_op_rotary_table(mpd_graph *graph, const double *frequencies, int6
 }
 
 static void rotate(const mpd_call *call, const void *from, void *to, bool inverse) {
-    const int64_t head_size = call->node->in[TABLE]->width;
+    const int64_t head_size = call->node->spec.head_size;
     const mpd_rotary_args args = {
         .dtype = call->options->dtype,
-        .samples = call->pass->samples,
-        .length = call->pass->length,
+        .samples = call->pass->batch.samples,
+        .length = mpd_call_length(call, call->node->in[X]),
         .heads = call->node->in[X]->width / head_size,
         .head_size = head_size,
+        .rotary_size = call->node->in[TABLE]->width,
         .table = table_rows(call),
+        .position_ids = mpd_call_field(call),
         .inverse = inverse,
         .x = from,
         .out = to,
@@ -61,9 +71,16 @@ static void rotary_backward(const mpd_call *call) {
     rotate(call, call->d_out[0], call->d_in[X], true);
 }
 
-mpd_value *mpd_op_rotary(mpd_graph *graph, mpd_value *x, mpd_value *table) {
-    static const mpd_op op = {"rotary", "rotary backward", rotary_forward, rotary_backward};
-    return add_node(graph, &op, x, table);
+mpd_value *mpd_op_rotary(mpd_graph *graph, mpd_value *x, mpd_value *table, int64_t head_size) {
+    static const mpd_op op = {"rotary", "rotary backward", rotary_forward, rotary_backward, MPD_OP_OTHER};
+    mpd_node *node = add_node(graph, &op, x, 0, table);
+    node->spec.head_size = head_size;
+    mpd_graph_require(
+        graph, table->fill && table->width > 0 && table->width <= head_size && x->width % head_size == 0,
+        node->name, "its table does not fit heads of %lld in a width of %lld", (long long)head_size,
+        (long long)x->width);
+    mpd_node_read_positions(graph, node, x->rows);
+    return node->out[0];
 }
 
 static void fill_sinusoids(const mpd_value *table, int64_t position, float *row) {
@@ -76,8 +93,8 @@ static void fill_sinusoids(const mpd_value *table, int64_t position, float *row)
 static void sinusoids_forward(const mpd_call *call) {
     const mpd_add_table_args args = {
         .dtype = call->options->dtype,
-        .samples = call->pass->samples,
-        .count = call->pass->length * call->node->in[X]->width,
+        .samples = call->pass->batch.samples,
+        .count = mpd_call_length(call, call->node->in[X]) * call->node->in[X]->width,
         .x = call->in[X],
         .table = table_rows(call),
         .out = call->out[0],
@@ -85,14 +102,10 @@ static void sinusoids_forward(const mpd_call *call) {
     call->device->kernels->add_table(call->device, &args);
 }
 
-static void sinusoids_backward(const mpd_call *call) {
-    const mpd_value *x = call->node->in[X];
-    mpd_call_copy(call, call->d_in[X], call->d_out[0], mpd_call_count(call, x) * mpd_dtype_bytes(x->dtype));
-}
-
 mpd_value *mpd_op_add_sinusoids(mpd_graph *graph, mpd_value *x) {
-    static const mpd_op op = {"positions", "positions backward", sinusoids_forward, sinusoids_backward};
-    mpd_value table = mpd_floats(MPD_LASTING, x->width);
-    table.fill = fill_sinusoids;
-    return add_node(graph, &op, x, mpd_value_add(graph, table));
+    static const mpd_op op = {"positions", NULL, sinusoids_forward, NULL, MPD_OP_OTHER};
+    const mpd_node *node =
+        add_node(graph, &op, x, MPD_PASSES, mpd_value_add(graph, empty_table(x->width, fill_sinusoids)));
+    mpd_node_refuse_records(graph, node, x->rows);
+    return node->out[0];
 }

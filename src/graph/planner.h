@@ -10,7 +10,7 @@ enum { MPD_BUFFER_ALIGNMENT = 256 };
 
 typedef struct {
     int64_t bytes;
-    int first, last; /* the tasks between which it is live, both included */
+    int first, last; /* the instructions between which it is live, both included */
     int64_t offset;  /* the result */
 } mpd_buffer;
 

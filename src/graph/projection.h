@@ -1,5 +1,5 @@
-/* y = x W + b and its gradients, for the ops that contain one. Input 0 of such a node is x, input 1 is where
- * x's activation saved what its derivative needs, and the parameters are W and b. */
+/* y = x W + b and its gradients, for the ops that contain one. Input 0 of such a node is x, and the
+ * parameters are W and b. If fusion has given it a derivative to apply, input 1 is where to take that. */
 #ifndef MPD_PROJECTION_H
 #define MPD_PROJECTION_H
 
@@ -12,8 +12,8 @@ typedef struct {
     bool inputs_first;
 } mpd_projection;
 
-/* Connects x, and counts the operations for a y of this width. */
-void mpd_projection_read(mpd_graph *graph, mpd_node *node, mpd_value *x, int64_t width);
+/* Connects x, and counts the operations for a y of this width. `kept` says when backward reads x. */
+void mpd_projection_read(mpd_graph *graph, mpd_node *node, mpd_value *x, int64_t width, unsigned kept);
 
 /* The product, still without its output and its bias. */
 mpd_matmul_args mpd_projection_product(const mpd_call *call, mpd_projection part);

@@ -1,28 +1,62 @@
-/* Running a schedule. */
-#include "src/graph/schedule.h"
+/* Running a schedule, unit by unit. */
+#include "src/graph/autograd.h"
 
 /* A probe holds the node's index above these bits, and the element's below. */
 enum { PROBE_ELEMENT_BITS = 44 };
 
 static void *address(const mpd_graph *graph, const mpd_schedule *schedule, int buffer) {
-    return buffer == MPD_NO_BUFFER ? NULL : graph->arena + schedule->buffers[buffer].offset;
+    return buffer == MPD_NONE ? NULL : graph->arena + schedule->buffers[buffer].offset;
 }
 
-static mpd_call prepare_call(const mpd_graph *graph, const mpd_schedule *schedule, const mpd_task *task,
-                             const mpd_pass *pass) {
-    mpd_call call = {.node = task->node, .pass = pass, .options = &graph->options, .device = graph->device};
+static mpd_call prepare_call(const mpd_graph *graph, const mpd_schedule *schedule,
+                             const mpd_instruction *instruction, const mpd_pass *pass) {
+    mpd_call call = {instruction->node, pass, &graph->options, .device = graph->device};
     for (int slot = 0; slot < MPD_MAX_INPUTS; slot++) {
-        call.in[slot] = address(graph, schedule, task->in[slot]);
-        call.d_in[slot] = address(graph, schedule, task->d_in[slot]);
-        call.add_input[slot] = task->add_input[slot];
+        call.in[slot] = address(graph, schedule, instruction->in[slot]);
+        call.d_in[slot] = address(graph, schedule, instruction->d_in[slot]);
+        call.add_input[slot] = instruction->add_input[slot];
     }
     for (int slot = 0; slot < MPD_MAX_OUTPUTS; slot++) {
-        call.out[slot] = address(graph, schedule, task->out[slot]);
-        call.d_out[slot] = address(graph, schedule, task->d_out[slot]);
+        call.out[slot] = address(graph, schedule, instruction->out[slot]);
+        call.d_out[slot] = address(graph, schedule, instruction->d_out[slot]);
     }
-    for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++)
-        call.add_parameter[slot] = task->add_parameter[slot] || pass->add_gradients;
     return call;
+}
+
+static void acquire_weights(mpd_call *call) {
+    const mpd_storage *storage = &call->pass->storage;
+    for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++) {
+        mpd_parameter *parameter = call->node->parameters[slot];
+        if (!parameter)
+            continue;
+        if (!parameter->is_held)
+            parameter->weights = storage->acquire_weights(storage->context, parameter->number);
+        parameter->is_held = true;
+        call->weights[slot] = parameter->weights;
+    }
+}
+
+static void release_weights(const mpd_node *node, const mpd_storage *storage) {
+    for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++) {
+        mpd_parameter *parameter = node->parameters[slot];
+        if (!parameter || !parameter->is_held)
+            continue;
+        if (storage->release_weights)
+            storage->release_weights(storage->context, parameter->number);
+        parameter->is_held = false;
+        parameter->weights = NULL;
+    }
+}
+
+static void find_gradients(mpd_call *call, mpd_role role) {
+    const mpd_storage *storage = &call->pass->storage;
+    for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++) {
+        const mpd_parameter *parameter = call->node->parameters[slot];
+        if (parameter && parameter->tensor.role == role)
+            call->gradients[slot] = storage->gradient_buffer(storage->context, parameter->number);
+        call->add_parameter[slot] =
+            parameter && (parameter->last_user != call->node || call->pass->add_gradients);
+    }
 }
 
 static void probe_output(const mpd_call *call) {
@@ -46,59 +80,89 @@ static void count_exponents(const mpd_call *call) {
     call->device->kernels->exponents(call->device, &args);
 }
 
-static void run_op(const mpd_call *call, bool backward) {
-    const mpd_op *op = call->node->op;
+static void run_labelled(const mpd_call *call, const char *label, void (*function)(const mpd_call *)) {
     const mpd_backend *backend = call->device->backend;
-    const char *label = backward ? op->backward_name : op->name;
+    if (!function)
+        return;
     mpd_timeline_mark(call->pass->timeline, label);
     if (backend->range_push)
         backend->range_push(call->device, label);
-    (backward ? op->backward : op->forward)(call);
+    function(call);
     if (backend->range_pop)
         backend->range_pop(call->device);
 }
 
-static void call_hook(const mpd_graph *graph, void (*hook)(void *, int), void *context,
-                      const mpd_parameter *parameter) {
-    if (hook && parameter && mpd_record_of(parameter)->number < graph->trained_count)
-        hook(context, mpd_record_of(parameter)->number);
+static void run_forward(mpd_call *call, bool writes_statistics) {
+    acquire_weights(call);
+    if (writes_statistics)
+        find_gradients(call, MPD_ROLE_BUFFER);
+    run_labelled(call, call->node->op->name, call->node->op->forward);
+    if (call->pass->probe)
+        probe_output(call);
 }
 
+static void run_backward(mpd_call *call) {
+    const mpd_node *node = call->node;
+    const mpd_storage *storage = &call->pass->storage;
+    if (node->op->kind != MPD_OP_LOOKUP)
+        acquire_weights(call);
+    find_gradients(call, MPD_ROLE_TRAINED);
+    if (call->pass->exponents && call->d_out[0])
+        count_exponents(call);
+    run_labelled(call, node->op->backward_name, node->op->backward);
+    for (int slot = 0; slot < MPD_MAX_PARAMETERS && storage->gradient_done; slot++)
+        if (mpd_is_trained(node->parameters[slot]) && node->parameters[slot]->first_user == node)
+            storage->gradient_done(storage->context, node->parameters[slot]->number);
+}
+
+static void run_instruction(const mpd_graph *graph, const mpd_schedule *schedule,
+                            const mpd_instruction *instruction, const mpd_pass *pass) {
+    mpd_call call = prepare_call(graph, schedule, instruction, pass);
+    if (instruction->action == MPD_SUM_GRADIENTS) {
+        mpd_timeline_mark(pass->timeline, "gradient sum");
+        mpd_call_axpy(&call, schedule->contents[instruction->out[0]], 1, call.in[0], call.in[1], call.out[0]);
+    } else if (instruction->action == MPD_BACKWARD) {
+        run_backward(&call);
+    } else {
+        run_forward(&call, schedule == graph->training && instruction->action == MPD_FORWARD);
+    }
+}
+
+/* The last unit's backward follows its forward at once, so it holds its weights through both. */
 static void run_schedule(const mpd_graph *graph, const mpd_schedule *schedule, const mpd_pass *pass) {
-    const mpd_graph_hooks *hooks = &pass->hooks;
-    for (const mpd_task *task = schedule->tasks; task < schedule->tasks + schedule->task_count; task++) {
-        mpd_parameter *const *parameters = task->node->parameters;
-        for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++)
-            call_hook(graph, hooks->need_weights, hooks->context, parameters[slot]);
-        const mpd_call call = prepare_call(graph, schedule, task, pass);
-        if (pass->exponents && task->backward && call.d_out[0])
-            count_exponents(&call);
-        run_op(&call, task->backward);
-        if (pass->probe && !task->backward)
-            probe_output(&call);
-        for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++)
-            if (task->finishes_parameter[slot])
-                call_hook(graph, hooks->gradient_done, hooks->context, parameters[slot]);
+    const mpd_instruction *next = schedule->instructions, *end = next + schedule->instruction_count;
+    while (next < end) {
+        const mpd_instruction *first = next;
+        for (; next < end && next->node->unit == first->node->unit; next++)
+            run_instruction(graph, schedule, next, pass);
+        for (; first < next; first++)
+            release_weights(first->node, &pass->storage);
     }
 }
 
 void mpd_graph_evaluate(const mpd_graph *graph, const mpd_pass *pass) {
-    run_schedule(graph, &graph->forward, pass);
+    run_schedule(graph, graph->forward, pass);
 }
 
 void mpd_graph_train(const mpd_graph *graph, const mpd_pass *pass) {
-    run_schedule(graph, &graph->training, pass);
+    run_schedule(graph, graph->training, pass);
 }
 
 const float *mpd_graph_predict(const mpd_graph *graph, const mpd_pass *pass) {
-    const mpd_schedule *schedule = &graph->forward;
+    const mpd_schedule *schedule = graph->forward;
     run_schedule(graph, schedule, pass);
-    return address(graph, schedule, schedule->tasks[schedule->task_count - 1].out[0]);
+    return address(graph, schedule, schedule->instructions[schedule->instruction_count - 1].out[0]);
 }
 
-const char *mpd_graph_probed(const mpd_graph *graph, uint64_t probe, int64_t length, int64_t *sample) {
+int64_t mpd_graph_prediction_stride(const mpd_graph *graph) {
+    const mpd_value *out = ((const mpd_node *)graph->nodes.items[graph->nodes.count - 1])->out[0];
+    return (out->rows.axis == MPD_NO_AXIS ? out->rows.fixed : 1) * out->width;
+}
+
+const char *mpd_graph_probed(const mpd_graph *graph, uint64_t probe, const mpd_batch *batch,
+                             int64_t *sample) {
     const mpd_node *node = graph->nodes.items[probe >> PROBE_ELEMENT_BITS];
     const int64_t element = (int64_t)(probe & (((uint64_t)1 << PROBE_ELEMENT_BITS) - 1));
-    *sample = element / (mpd_value_length(node->out[0], length) * node->out[0]->width);
+    *sample = element / (mpd_length(batch, node->out[0]->rows) * node->out[0]->width);
     return node->name;
 }

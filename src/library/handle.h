@@ -32,7 +32,7 @@ struct mpdist_engine {
     mpd_engine *core;
     mpd_checkpoint_store *store; /* NULL without run.dir */
     char *resumed_note;
-    bool recipe_changed;        /* at the resume */
+    bool settings_changed;      /* at the resume */
     int64_t steps, saved_steps; /* the latter is -1 until a checkpoint is published or resumed from */
     int64_t saving_steps;
 

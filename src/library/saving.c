@@ -2,8 +2,6 @@
  */
 #include "src/library/handle.h"
 
-#include <stdlib.h>
-
 static mpd_status check_changes(mpdist_engine *engine, const char *path, const json_t *settings) {
     mpd_config saved;
     mpd_error lines = {""};
@@ -18,7 +16,7 @@ static mpd_status check_changes(mpdist_engine *engine, const char *path, const j
         return MPD_FAIL(&engine->error, MPD_BAD_INPUT,
                         "%s was saved with other settings:\n%s\nSet another run.dir%s.", path, lines.message,
                         kinds & MPD_CHANGE_MODEL ? "" : ", or run.resume to changed");
-    engine->recipe_changed = kinds != 0;
+    engine->settings_changed = kinds != 0;
     return MPD_OK;
 }
 
@@ -43,7 +41,7 @@ static mpd_status load(mpdist_engine *engine, mpd_checkpoint *checkpoint) {
     MPD_TRY(mpd_comm_agree(engine->comm, "reading the checkpoint", read_state(engine, checkpoint),
                            &engine->error));
     MPD_TRY(mpd_engine_restore(engine->core, checkpoint, 0, &engine->error));
-    if (engine->recipe_changed)
+    if (engine->settings_changed)
         mpd_engine_forgive_skips(engine->core);
     return MPD_OK;
 }
@@ -59,8 +57,8 @@ mpd_status mpd_handle_resume(mpdist_engine *engine) {
     const mpd_status status = checkpoint ? load(engine, checkpoint) : MPD_OK;
     mpd_checkpoint_close(checkpoint);
     MPD_TRY(status);
-    int64_t count = 0, weight_count = 0;
-    const mpd_slice *slices = mpd_engine_slices(engine->core, &count, &weight_count);
+    int64_t count = 0, master_count = 0;
+    const mpd_slice *slices = mpd_engine_slices(engine->core, &count, &master_count);
     return mpd_store_attach(engine->store, engine->device, slices, count, &engine->error);
 }
 
@@ -95,7 +93,7 @@ static mpd_status begin_save(mpdist_engine *engine, const char *call, const char
         return MPD_OK;
     json_t *state = NULL;
     mpd_status status = mpd_engine_wait(engine->core, &engine->error);
-    if (status == MPD_OK && mpd_comm_place(engine->comm)->rank == 0)
+    if (status == MPD_OK && mpd_comm_topology(engine->comm)->rank == 0)
         status = make_state(engine, note, &state);
     status = mpd_comm_agree(engine->comm, "beginning a save", status, &engine->error);
     if (status == MPD_OK) {

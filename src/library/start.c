@@ -1,6 +1,9 @@
 /* Settings and tensors, and from them a running engine. */
 #include "src/library/handle.h"
 
+#include "src/base/json_file.h"
+#include "src/optim/groups.h"
+
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -13,7 +16,7 @@ static bool takes_key(const char *key) {
                                          "checkpoint.keep", "debug.overflow"};
     for (int i = 0; i < MPD_COUNT_OF(starts); i++)
         if (strncmp(key, starts[i], strlen(starts[i])) == 0)
-            return strcmp(key, "optimizer.lr") != 0;
+            return strcmp(key, "optimizer.lr") != 0 && strcmp(key, "checkpoint.keep_best") != 0;
     return false;
 }
 
@@ -98,14 +101,35 @@ int mpdist_declare(mpdist_engine *engine, const char *name, int dimensions, cons
     return status == MPD_OK ? engine->tensor_count - 1 : -1;
 }
 
+static mpd_status check_groups(mpdist_engine *engine) {
+    const mpd_optimizer_options *optimizer = &engine->config.optimizer;
+    for (int group = 0; group < optimizer->groups.count; group++) {
+        const char *match = optimizer->groups.items[group].match;
+        bool has_tensor = false;
+        for (int i = 0; i < engine->tensor_count && !has_tensor; i++)
+            has_tensor = mpd_group_of(optimizer, engine->tensors[i].name) == group;
+        if (!has_tensor)
+            return MPD_FAIL(&engine->error, MPD_BAD_INPUT,
+                            "optimizer.groups: \"%s\" matches no tensor that is not in an earlier group",
+                            match);
+        if (optimizer->groups.items[group].lr != MPD_AS_OPTIMIZER)
+            return MPD_FAIL(
+                &engine->error, MPD_BAD_INPUT,
+                "optimizer.groups: \"%s\" sets lr, but the library's one rate goes to mpdist_finish_step",
+                match);
+    }
+    return MPD_OK;
+}
+
 static mpd_status check_own_part(mpdist_engine *engine, mpdist_initializer *initializer, int64_t hashes[2]) {
     MPD_TRY(mpd_handle_release(engine, &engine->fault));
+    MPD_TRY(check_groups(engine));
     MPD_TRY(mpd_config_check_method(&engine->config, &engine->error));
     if (engine->tensor_count == 0 || !initializer)
         return MPD_FAIL(&engine->error, MPD_BAD_INPUT,
                         "mpdist_start needs declared tensors and an initializer");
     json_t *settings = mpd_handle_settings(engine);
-    char *text = json_dumps(settings, 0);
+    char *text = mpd_json_dump(settings, 0);
     json_decref(settings);
     if (!text)
         return MPD_OUT_OF_MEMORY(&engine->error);
@@ -130,7 +154,7 @@ static mpd_status check_ranks_alike(mpdist_engine *engine, mpdist_initializer *i
 
 static mpd_status create_core(mpdist_engine *engine) {
     const mpd_config *config = &engine->config;
-    const mpd_place *place = mpd_comm_place(engine->comm);
+    const mpd_topology *place = mpd_comm_topology(engine->comm);
     const mpd_device_options device = {.kind = config->run.device,
                                        .threads =
                                            config->run.threads ? (int)config->run.threads : place->cores,
@@ -138,11 +162,24 @@ static mpd_status create_core(mpdist_engine *engine) {
     MPD_TRY(mpd_comm_agree(engine->comm, "opening the device",
                            mpd_device_open(&device, &engine->device, &engine->error), &engine->error));
     const mpd_engine_options options = {.tensors = engine->tensors,
-                                        .tensor_count = engine->tensor_count,
+                                        .count = engine->tensor_count,
                                         .optimizer = config->optimizer,
                                         .precision = config->precision,
                                         .comm = config->comm};
     return mpd_engine_create(&options, engine->comm, engine->device, &engine->core, &engine->error);
+}
+
+typedef struct {
+    mpdist_initializer *initializer;
+    void *context;
+} callback;
+
+static mpd_status call_initializer(void *context, int tensor, int64_t begin, int64_t count, float *to,
+                                   mpd_error *error) {
+    const callback *given = context;
+    (void)error;
+    given->initializer(given->context, tensor, begin, count, to);
+    return MPD_OK;
 }
 
 static mpd_status start(mpdist_engine *engine, int communicator, mpdist_initializer *initializer,
@@ -155,7 +192,8 @@ static mpd_status start(mpdist_engine *engine, int communicator, mpdist_initiali
     if (engine->config.run.dir)
         MPD_TRY(mpd_handle_resume(engine));
     if (!engine->resumed_note) {
-        const mpd_status status = mpd_engine_set_weights(engine->core, initializer, context, &engine->error);
+        const mpd_status status = mpd_engine_initialize(engine->core, call_initializer,
+                                                        &(callback){initializer, context}, &engine->error);
         MPD_TRY(mpd_comm_agree(engine->comm, "setting the first weights", status, &engine->error));
         mpd_engine_publish(engine->core);
     }

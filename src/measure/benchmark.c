@@ -1,8 +1,9 @@
 #include "src/measure/benchmark.h"
 
-#include "src/report/journal.h"
-#include "src/train/describe.h"
-#include "src/train/machine.h"
+#include "src/report/metrics_log.h"
+#include "src/runtime/describe.h"
+#include "src/runtime/machine.h"
+#include "src/train/trainer.h"
 
 #include <stdlib.h>
 
@@ -10,7 +11,7 @@ enum { FEWEST_STEPS = 3, MOST_STEPS = 200 };
 static const double default_seconds = 5;
 
 typedef struct {
-    mpd_recipe recipe;
+    mpd_resolved resolved;
     mpd_device *device;
     mpd_trainer trainer;
     void *snapshot;
@@ -22,15 +23,15 @@ typedef struct {
     bool oversubscribed;
 } benchmark;
 
-static mpd_batch batch_at(const benchmark *bench, int64_t step) {
-    const int64_t samples = bench->recipe.config.train.batch;
-    return (mpd_batch){MPD_SPLIT_TRAIN, step * samples, samples};
+static mpd_batch_range batch_at(const benchmark *bench, int64_t step) {
+    const int64_t samples = bench->resolved.config.train.batch;
+    return (mpd_batch_range){MPD_SPLIT_TRAIN, step * samples, samples};
 }
 
 static mpd_status take_step(benchmark *bench, mpd_timeline *timeline, bool *applied, mpd_error *error) {
     const mpd_trainer_step step = {.batch = batch_at(bench, bench->steps_taken),
                                    .next_batch = batch_at(bench, bench->steps_taken + 1),
-                                   .last_step = mpd_max(bench->recipe.config.train.steps, MOST_STEPS),
+                                   .last_step = mpd_max(bench->resolved.config.train.steps, MOST_STEPS),
                                    .timeline = timeline};
     mpd_comm_set_step(bench->trainer.runner.comm, ++bench->steps_taken);
     const mpd_step_request request = {.status = mpd_trainer_passes(&bench->trainer, &step, error)};
@@ -88,7 +89,7 @@ static mpd_status time_steps(benchmark *bench, mpd_benchmark_options options, mp
     for (int64_t i = 0; i < bench->steps; i++) {
         MPD_TRY(time_applied_step(bench, on_cpu ? bench->timeline : NULL, &bench->seconds[i], error));
         bench->positions +=
-            mpd_batch_total(bench->recipe.data, batch_at(bench, bench->steps_taken - 1)).length;
+            mpd_batch_total(bench->resolved.data, batch_at(bench, bench->steps_taken - 1)).sizes[0];
     }
     for (int64_t i = 0; !on_cpu && i < mpd_min(bench->steps, FEWEST_STEPS); i++)
         MPD_TRY(time_applied_step(bench, bench->timeline, &seconds, error));
@@ -100,10 +101,11 @@ static mpd_status time_snapshot(const benchmark *bench, double *seconds, mpd_err
     const mpd_slice *slices = bench->trainer.slices;
     MPD_TRY(mpd_trainer_wait(&bench->trainer, error));
     const double started = mpd_clock_seconds();
-    float *to = bench->snapshot;
-    for (int64_t i = 0; i < bench->trainer.slice_count; to += slices[i++].count)
-        bench->device->backend->copy(bench->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, slices[i].data,
-                                     slices[i].count * (int64_t)sizeof *to);
+    char *to = bench->snapshot;
+    for (int64_t i = 0; i < bench->trainer.slice_count; to += mpd_slice_bytes(&slices[i++]))
+        bench->device->backend->copy(bench->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, slices[i].values,
+                                     mpd_slice_bytes(&slices[i]));
+    /* No test misses this wait: without it only the measured time would be wrong. */
     MPD_TRY(mpd_device_finish(bench->device, MPD_STREAM_COMPUTE, error));
     *seconds = mpd_clock_seconds() - started;
     return MPD_OK;
@@ -139,7 +141,7 @@ static mpd_status profile_this_rank(const benchmark *bench, profile *own, mpd_er
 /* The rank that waits least is the slowest, and what it still waits for is the network. */
 static mpd_status profile_all_ranks(const benchmark *bench, mpd_comm *comm, profile *all, mpd_error *error) {
     MPD_TRY(mpd_comm_agree(comm, "the profile", profile_this_rank(bench, all, error), error));
-    const mpd_place *place = mpd_comm_place(comm);
+    const mpd_topology *place = mpd_comm_topology(comm);
     const int64_t microseconds = (int64_t)(all->waiting * 1e6);
     int64_t maxima[] = {-(microseconds * place->ranks + place->rank), microseconds,
                         (int64_t)(all->snapshot * 1e9)};
@@ -154,17 +156,19 @@ static mpd_status profile_all_ranks(const benchmark *bench, mpd_comm *comm, prof
 
 static json_t *setting_fields(const benchmark *bench) {
     const mpd_runner *runner = &bench->trainer.runner;
-    const mpd_place *place = mpd_comm_place(runner->comm);
-    const mpd_deal deal = runner->footprint.deal;
-    const int64_t reductions = mpd_footprint_reductions(runner->config, deal);
-    return json_pack(
-        "{s:s, s:s, s:i, s:i, s:i, s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "device", bench->device->name,
-        "dtype", mpd_dtype_name(runner->config->precision.dtype), "ranks", place->ranks, "hosts",
-        place->hosts, "threads", bench->device->threads, "oversubscribed", bench->oversubscribed, "batch",
-        (json_int_t)deal.batch, "micro_batch", (json_int_t)deal.micro_batch, "samples_per_rank",
-        (json_int_t)mpd_deal_share(deal), "parameters", (json_int_t)runner->footprint.parameters,
-        "gradient_bytes", (json_int_t)runner->footprint.engine.gradients_sent * reductions, "planned_bytes",
-        (json_int_t)runner->footprint.total, "memory", mpd_footprint_to_json(&runner->footprint));
+    const mpd_topology *place = mpd_comm_topology(runner->comm);
+    const mpd_batching batching = runner->footprint.batching;
+    const int64_t reductions = mpd_footprint_reductions(runner->config, batching);
+    return json_pack("{s:s, s:s, s:i, s:i, s:i, s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "device",
+                     bench->device->name, "dtype", mpd_dtype_name(runner->config->precision.dtype), "ranks",
+                     place->ranks, "hosts", place->hosts, "threads", bench->device->threads, "oversubscribed",
+                     bench->oversubscribed, "batch", (json_int_t)batching.batch, "micro_batch",
+                     (json_int_t)batching.micro_batch, "samples_per_rank",
+                     (json_int_t)mpd_batching_share(batching), "parameters",
+                     (json_int_t)runner->footprint.parameters, "gradient_bytes",
+                     (json_int_t)runner->footprint.engine.gradients_sent * reductions, "planned_bytes",
+                     (json_int_t)runner->footprint.total, "memory", mpd_footprint_to_json(&runner->footprint),
+                     "software", mpd_runner_software(&bench->trainer.runner, bench->trainer.engines[0]));
 }
 
 static json_t *result_fields(const benchmark *bench, const profile *all, int64_t peak_bytes) {
@@ -172,22 +176,22 @@ static json_t *result_fields(const benchmark *bench, const profile *all, int64_t
     const mpd_data_shape *shape = mpd_data_get_shape(runner->data);
     qsort(bench->seconds, (size_t)bench->steps, sizeof *bench->seconds, ascending);
     const double median = (bench->seconds[(bench->steps - 1) / 2] + bench->seconds[bench->steps / 2]) / 2;
-    const double batch = (double)runner->footprint.deal.batch;
+    const double batch = (double)runner->footprint.batching.batch;
     /* Records may be far shorter than the context, for which the model's operations are counted. */
     const double tokens = (double)bench->positions / (double)bench->steps;
-    const double flops =
-        mpd_model_flops(&runner->model) * (shape->tokens ? tokens / (double)shape->length : batch);
+    const double flops = mpd_model_flops(&runner->model) *
+                         (shape->input == MPD_INPUT_TOKENS ? tokens / (double)shape->length : batch);
     const double peak_flops = bench->oversubscribed ? 0 : mpd_runner_peak_flops(runner);
     json_t *fields = json_pack(
         "{s:f, s:f, s:f, s:I, s:f, s:o, s:f, s:f, s:o, s:I, s:f, s:i, s:f, s:f, s:o, s:o, s:O}",
         "step_seconds", median, "fastest_seconds", bench->seconds[0], "slowest_seconds",
         bench->seconds[bench->steps - 1], "steps", (json_int_t)bench->steps, "samples_per_second",
-        batch / median, "tokens_per_second", shape->tokens ? json_real(tokens / median) : json_null(),
-        "flops_per_step", flops, "flops_per_second", flops / median, "share_of_peak",
-        mpd_json_number(flops / median / peak_flops), "peak_bytes", (json_int_t)peak_bytes, "exposed_seconds",
-        all->waiting, "slowest_rank", all->slowest_rank, "imbalance_seconds", all->spread, "snapshot_seconds",
-        all->snapshot, "first_loss", mpd_json_number(bench->first_loss), "last_loss",
-        mpd_json_number(bench->last_loss), "ops", all->ops);
+        batch / median, "tokens_per_second",
+        shape->input == MPD_INPUT_TOKENS ? json_real(tokens / median) : json_null(), "flops_per_step", flops,
+        "flops_per_second", flops / median, "share_of_peak", mpd_json_number(flops / median / peak_flops),
+        "peak_bytes", (json_int_t)peak_bytes, "exposed_seconds", all->waiting, "slowest_rank",
+        all->slowest_rank, "imbalance_seconds", all->spread, "snapshot_seconds", all->snapshot, "first_loss",
+        mpd_json_number(bench->first_loss), "last_loss", mpd_json_number(bench->last_loss), "ops", all->ops);
     if (json_object_update_new(fields, setting_fields(bench)) == 0)
         return fields;
     json_decref(fields);
@@ -210,12 +214,12 @@ static mpd_status summarize(const benchmark *bench, mpd_comm *comm, json_t **res
 
 static mpd_status prepare(benchmark *bench, const mpd_config *config, mpd_comm *comm,
                           const mpd_notices *notices, mpd_error *error) {
-    MPD_TRY(mpd_recipe_open(config, NULL, comm, notices, &bench->recipe, error));
+    MPD_TRY(mpd_resolved_open(config, NULL, comm, notices, &bench->resolved, error));
     MPD_TRY(mpd_machine_open(config, comm, notices, &bench->device, error));
     MPD_TRY(mpd_machine_is_oversubscribed(comm, bench->device, &bench->oversubscribed, error));
-    MPD_TRY(mpd_trainer_open(&bench->recipe, comm, bench->device, &bench->trainer, error));
-    mpd_trainer_describe(&bench->trainer, notices);
-    return mpd_trainer_start(&bench->trainer, bench->recipe.source, error);
+    MPD_TRY(mpd_trainer_open(&bench->resolved, comm, bench->device, &bench->trainer, error));
+    mpd_runner_describe(&bench->trainer.runner, bench->trainer.engines[0], notices);
+    return mpd_trainer_start(&bench->trainer, &bench->resolved, notices, error);
 }
 
 mpd_status mpd_benchmark(const mpd_config *config, mpd_benchmark_options options, mpd_comm *comm,
@@ -235,6 +239,6 @@ mpd_status mpd_benchmark(const mpd_config *config, mpd_benchmark_options options
         bench.device->backend->release(bench.device, MPD_MEMORY_PINNED, bench.snapshot);
     mpd_trainer_close(&bench.trainer);
     mpd_machine_close(bench.device);
-    mpd_recipe_close(&bench.recipe);
+    mpd_resolved_close(&bench.resolved);
     return status;
 }

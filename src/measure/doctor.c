@@ -2,26 +2,27 @@
 
 #include "kernels/check/check.h"
 #include "src/measure/links.h"
-#include "src/train/machine.h"
+#include "src/runtime/machine.h"
+#include "src/runtime/software.h"
 
 #include <stdlib.h>
 
 enum { TIMED_REPEATS = 5 };
 
 typedef struct {
-    mpd_place place;
+    mpd_topology place;
     char device[sizeof((mpd_device *)0)->name];
     int threads;
     int64_t available_bytes;
-} seat;
+} rank_info;
 
 static mpd_status add(json_t *report, json_t *fields, mpd_error *error) {
     return json_object_update_new(report, fields) == 0 ? MPD_OK : MPD_OUT_OF_MEMORY(error);
 }
 
-static mpd_status list_seats(const seat *seats, int ranks, json_t *report, mpd_error *error) {
+static mpd_status list_ranks(const rank_info *infos, int ranks, json_t *report, mpd_error *error) {
     MPD_TRY(add(report, json_pack("{s:[]}", "devices"), error));
-    for (const seat *at = seats; at < seats + ranks; at++)
+    for (const rank_info *at = infos; at < infos + ranks; at++)
         if (json_array_append_new(json_object_get(report, "devices"),
                                   json_pack("{s:i, s:s, s:s, s:i, s:i, s:i, s:I}", "rank", at->place.rank,
                                             "host", at->place.host, "device", at->device, "threads",
@@ -34,22 +35,23 @@ static mpd_status list_seats(const seat *seats, int ranks, json_t *report, mpd_e
 
 static mpd_status describe_ranks(mpd_comm *comm, mpd_device *device, json_t *report, mpd_error *error) {
     const char *what = "listing the devices";
-    const mpd_place *place = mpd_comm_place(comm);
+    const mpd_topology *place = mpd_comm_topology(comm);
     bool oversubscribed = false;
     MPD_TRY(mpd_machine_is_oversubscribed(comm, device, &oversubscribed, error));
-    seat own = {*place, "", device->threads, device->backend->available_bytes(device)};
+    rank_info own = {*place, "", device->threads, device->backend->available_bytes(device)};
     memcpy(own.device, device->name, sizeof own.device);
-    seat *seats = calloc((size_t)place->ranks, sizeof *seats);
-    mpd_status status = add(report,
-                            json_pack("{s:i, s:i, s:b}", "ranks", place->ranks, "hosts", place->hosts,
-                                      "oversubscribed", oversubscribed),
-                            error);
-    status = mpd_comm_agree(comm, what, seats ? status : MPD_OUT_OF_MEMORY(error), error);
+    rank_info *infos = calloc((size_t)place->ranks, sizeof *infos);
+    mpd_status status =
+        add(report,
+            json_pack("{s:i, s:i, s:b, s:o}", "ranks", place->ranks, "hosts", place->hosts, "oversubscribed",
+                      oversubscribed, "software", mpd_software_json(device, device->kind == MPD_DEVICE_CUDA)),
+            error);
+    status = mpd_comm_agree(comm, what, infos ? status : MPD_OUT_OF_MEMORY(error), error);
     if (status == MPD_OK)
-        status = mpd_comm_gather_all(comm, what, &own, seats, sizeof own, error);
-    if (status == MPD_OK && seats)
-        status = mpd_comm_agree(comm, what, list_seats(seats, place->ranks, report, error), error);
-    free(seats);
+        status = mpd_comm_gather_all(comm, what, &own, infos, sizeof own, error);
+    if (status == MPD_OK && infos)
+        status = mpd_comm_agree(comm, what, list_ranks(infos, place->ranks, report, error), error);
+    free(infos);
     return status;
 }
 
@@ -66,7 +68,7 @@ static mpd_status check_kernels(mpd_comm *comm, mpd_device *device, bool thoroug
         const mpd_check_case *row = mpd_check_case_at(i);
         for (mpd_dtype dtype = MPD_FP16;
              dtype <= MPD_FP32 && status == MPD_OK && (thorough || !mpd_check_is_heavy(row)); dtype++) {
-            status = mpd_check_run(row, dtype, MPD_CHECK_CLOSE, device, reference, error);
+            status = mpd_check_run(row, dtype, MPD_CHECK_PEERS, device, reference, error);
             checked++;
         }
         mpd_comm_keep_alive(comm);
@@ -107,6 +109,8 @@ static mpd_status time_product(mpd_device *device, mpd_dtype dtype, json_t *repo
 static mpd_status examine(const mpd_config *config, mpd_doctor_options options, mpd_comm *comm,
                           mpd_device *device, json_t *report, mpd_error *error) {
     const mpd_dtype dtype = config->precision.dtype;
+    if (device->backend->use_fast_paths) /* a wrong kernel is to show here, not to be replaced */
+        device->backend->use_fast_paths(device, UINT32_MAX);
     MPD_TRY(describe_ranks(comm, device, report, error));
     MPD_TRY(mpd_comm_agree(comm, "checking the kernels",
                            check_kernels(comm, device, options.thorough, report, error), error));

@@ -29,6 +29,7 @@ static mpd_status run(const rig *at, mpd_collective_kind kind, mpd_dtype dtype, 
                       mpd_error *error) {
     const mpd_collective collective = {kind, dtype, part_count, at->data, at->received, at->ranks};
     mpd_transport_start(at->transport, 0, &collective);
+    /* The wait puts the collective into the measured time and under the deadline. No test misses it. */
     mpd_transport_join(at->transport, 0);
     return mpd_transport_wait(at->transport, error);
 }
@@ -116,7 +117,7 @@ static mpd_status measure(const rig *at, json_t *collectives, mpd_error *error) 
 
 mpd_status mpd_links_measure(mpd_comm *comm, mpd_device *device, mpd_transport_kind kind, json_t *report,
                              mpd_error *error) {
-    const mpd_place *place = mpd_comm_place(comm);
+    const mpd_topology *place = mpd_comm_topology(comm);
     rig at = {
         .comm = comm,
         .device = device,

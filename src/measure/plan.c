@@ -1,14 +1,14 @@
 #include "src/measure/plan.h"
 
 #include "src/base/json_file.h"
-#include "src/measure/projection.h"
-#include "src/train/machine.h"
-#include "src/train/recipe.h"
+#include "src/measure/scaling.h"
+#include "src/runtime/machine.h"
+#include "src/runtime/resolved.h"
 
 static const double usual_gpu_bytes = 80e9;
 
 /* CPU ranks are taken to share this host while it has a core for each, or else each to have its like. */
-static mpd_status guess_machine(const mpd_plan_options *options, const mpd_place *place,
+static mpd_status guess_machine(const mpd_plan_options *options, const mpd_topology *place,
                                 mpd_footprint_request *request, mpd_error *error) {
     const int cores = place->cores * place->local_ranks,
               sharers = request->ranks <= cores ? request->ranks : 1;
@@ -51,27 +51,28 @@ static mpd_status add_projection(mpd_step_model model, const mpd_plan_options *o
 
 static json_t *plan_fields(const mpd_footprint_request *request, const mpd_footprint *footprint,
                            double sample_flops) {
-    const mpd_deal deal = footprint->deal;
+    const mpd_batching batching = footprint->batching;
     return json_pack(
-        "{s:I, s:o, s:I, s:b, s:s, s:i, s:I, s:I, s:I, s:f, s:I, s:I, s:i}", "bytes_per_rank",
+        "{s:I, s:o, s:I, s:b, s:s, s:i, s:I, s:I, s:I, s:I, s:f, s:I, s:I, s:i}", "bytes_per_rank",
         (json_int_t)footprint->total, "memory", mpd_footprint_to_json(footprint), "room_bytes",
         (json_int_t)request->room, "fits", footprint->total <= request->room, "device",
-        request->kind == MPD_DEVICE_CPU ? "cpu" : "cuda", "ranks", deal.ranks, "batch",
-        (json_int_t)deal.batch, "micro_batch", (json_int_t)deal.micro_batch, "parameters",
-        (json_int_t)footprint->parameters, "flops_per_step", sample_flops * (double)deal.batch,
-        "gradient_bytes",
-        (json_int_t)footprint->engine.gradients_sent * mpd_footprint_reductions(request->config, deal),
+        request->kind == MPD_DEVICE_CPU ? "cpu" : "cuda", "ranks", batching.ranks, "batch",
+        (json_int_t)batching.batch, "micro_batch", (json_int_t)batching.micro_batch, "parameters",
+        (json_int_t)footprint->parameters, "frozen_parameters", (json_int_t)footprint->frozen_parameters,
+        "flops_per_step", sample_flops * (double)batching.batch, "gradient_bytes",
+        (json_int_t)footprint->engine.gradients_sent * mpd_footprint_reductions(request->config, batching),
         "weight_bytes", (json_int_t)footprint->engine.weights_sent, "buckets", footprint->engine.buckets);
 }
 
-static mpd_status make_plan(const mpd_config *config, const mpd_plan_options *options, const mpd_place *place,
-                            const mpd_notices *notices, mpd_model *model, json_t **plan, mpd_error *error) {
+static mpd_status make_plan(const mpd_config *config, const mpd_plan_options *options,
+                            const mpd_topology *place, const mpd_notices *notices, mpd_model *model,
+                            json_t **plan, mpd_error *error) {
     mpd_footprint_request request = {.config = config, .ranks = (int)options->ranks, .trains = true};
     mpd_footprint footprint;
     MPD_TRY(guess_machine(options, place, &request, error));
-    MPD_TRY(mpd_model_for(config, request.kind, model, error));
+    MPD_TRY(mpd_model_for(config, request.kind, false, model, error));
     MPD_TRY(mpd_footprint_choose(&request, model, &footprint, error));
-    mpd_deal_warn_of_idle_ranks(footprint.deal, notices);
+    mpd_batching_warn_of_idle_ranks(footprint.batching, notices);
     const mpd_step_model step = {config, &footprint, mpd_model_flops(model), NULL, NULL};
     *plan = plan_fields(&request, &footprint, step.sample_flops);
     if (!*plan)
@@ -81,15 +82,16 @@ static mpd_status make_plan(const mpd_config *config, const mpd_plan_options *op
 
 mpd_status mpd_plan(const mpd_config *config, const mpd_plan_options *options, mpd_comm *comm,
                     const mpd_notices *notices, json_t **plan, mpd_error *error) {
-    mpd_recipe recipe = {0};
+    mpd_resolved resolved = {0};
     mpd_model model = {0};
     *plan = NULL;
-    mpd_status status = mpd_recipe_open_sizes(config, comm, notices, &recipe, error);
+    mpd_status status = mpd_resolved_open_sizes(config, comm, notices, &resolved, error);
     if (status == MPD_OK)
         status = mpd_comm_agree(
             comm, "planning",
-            make_plan(&recipe.config, options, mpd_comm_place(comm), notices, &model, plan, error), error);
+            make_plan(&resolved.config, options, mpd_comm_topology(comm), notices, &model, plan, error),
+            error);
     mpd_model_destroy(&model);
-    mpd_recipe_close(&recipe);
+    mpd_resolved_close(&resolved);
     return status;
 }

@@ -1,47 +1,33 @@
-/* From a model's settings to its graphs. Nothing here is collective. */
+/* From a model's settings to its graphs, whatever its family. Nothing here is collective. */
 #ifndef MPD_MODEL_H
 #define MPD_MODEL_H
 
-#include "src/config/config.h"
-#include "src/graph/graph.h"
+#include "src/models/family.h"
 
-const char *mpd_model_name(const mpd_model_config *model);
+/* Sets the model's type and sizes to those of a saved one. The context, dropout and `from` stay. Unless
+ * `conflicts` is NULL, so does what the family lets the user adjust; `conflicts` gets a line for each other
+ * size that the user gave otherwise, and the result is whether there are none. */
+bool mpd_model_inherit(mpd_config *config, const mpd_model_config *saved, mpd_error *conflicts);
 
-/* Whether what it generates is images. */
-bool mpd_model_draws(const mpd_model_config *model);
-
-/* Whether a sample is a sequence, of up to model.context positions. */
-bool mpd_model_has_context(const mpd_model_config *model);
-
-/* Whether the sizes that may come from the data are all given. */
-bool mpd_model_has_sizes(const mpd_model_config *model);
+/* The samples that the model asks for. Once it is resolved, no size in this is left to the data. */
+mpd_data_shape mpd_model_data_shape(const mpd_model_config *model);
+bool mpd_model_needs_data(const mpd_model_config *model); /* to know one of its sizes */
+void mpd_model_take_sizes(mpd_model_config *model, const mpd_data_shape *found);
 
 /* Fills in the sizes that follow from others, and checks that all fit together. Those that come from the
- * data are there already. */
+ * data are there already. Doing it again changes nothing. */
 mpd_status mpd_model_resolve(mpd_model_config *model, mpd_error *error);
-
-/* The most positions in a sample. */
-int64_t mpd_model_length(const mpd_model_config *model);
-
-typedef struct {
-    int64_t inputs, targets;
-} mpd_sample_bytes;
-
-mpd_sample_bytes mpd_model_sample_bytes(const mpd_model_config *model, int64_t length);
-
-/* An objective is a loss with the parameters that it trains, and gets an optimizer and a loss scale of its
- * own. Most models have one, without a name. A GAN has two, which borrow each other's parameters. Validation
- * takes the first. */
-enum { MPD_MAX_OBJECTIVES = 2 };
 
 /* Starts as {0}. Destroy it whether or not building succeeds. */
 typedef struct {
+    mpd_batch_spec batch;
     int objectives;
     const char *names[MPD_MAX_OBJECTIVES];
     mpd_graph *graphs[MPD_MAX_OBJECTIVES];
 } mpd_model;
 
-/* The finished graphs of a resolved model; one alone if it `generates`. `options.length` is set here. */
+/* The finished graphs of a resolved model; one alone if it predicts. `options.batch` is set here, with
+ * the fields that keep records apart if `options.longest_record` is given. */
 mpd_status mpd_model_build(const mpd_model_config *config, mpd_graph_options options, mpd_model *model,
                            mpd_error *error);
 void mpd_model_destroy(mpd_model *model);
@@ -51,8 +37,5 @@ double mpd_model_flops(const mpd_model *model);
 mpd_status mpd_model_plan(const mpd_model *model, int64_t samples, bool backward, int64_t *arena_bytes,
                           mpd_error *error);
 mpd_status mpd_model_bind(const mpd_model *model, mpd_device *device, void *arena, mpd_error *error);
-
-/* Binds the graph's parameters from number `first` on to the weights that the model has under their names. */
-void mpd_model_lend(const mpd_model *model, const mpd_graph *graph, int first);
 
 #endif

@@ -1,5 +1,28 @@
 /* A model's graphs, taken together. */
+#include "src/data/packing.h"
 #include "src/models/model.h"
+
+mpd_status mpd_model_build(const mpd_model_config *config, mpd_graph_options options, mpd_model *model,
+                           mpd_error *error) {
+    const mpd_family *family = mpd_family_of(config);
+    const mpd_data_shape shape = mpd_model_data_shape(config);
+    const bool predicts = options.predicts || options.generates;
+    options.batch = mpd_task_batch_spec(mpd_model_task(config), &shape);
+    if (options.longest_record > 0)
+        mpd_packing_add_fields(&options.batch);
+    model->batch = options.batch;
+    for (int i = 0; i < (predicts ? 1 : MPD_MAX_OBJECTIVES) && family->objectives[i].build; i++) {
+        model->objectives++;
+        model->names[i] = family->objectives[i].name;
+        model->graphs[i] = mpd_graph_create(&options);
+        if (!model->graphs[i])
+            return MPD_OUT_OF_MEMORY(error);
+        (predicts && family->build_predictor ? family->build_predictor
+                                             : family->objectives[i].build)(model->graphs[i], config);
+        MPD_TRY(mpd_graph_finish(model->graphs[i], error));
+    }
+    return MPD_OK;
+}
 
 void mpd_model_destroy(mpd_model *model) {
     for (int i = 0; i < model->objectives; i++)
@@ -29,19 +52,4 @@ mpd_status mpd_model_bind(const mpd_model *model, mpd_device *device, void *aren
     for (int i = 0; i < model->objectives; i++)
         MPD_TRY(mpd_graph_bind(model->graphs[i], device, arena, error));
     return MPD_OK;
-}
-
-static const void *weights_named(const mpd_model *model, const char *name) {
-    for (int i = 0; i < model->objectives; i++)
-        for (int number = 0; number < mpd_graph_owned_count(model->graphs[i]); number++)
-            if (strcmp(mpd_graph_parameter(model->graphs[i], number)->name, name) == 0)
-                return mpd_graph_parameter(model->graphs[i], number)->weights;
-    return NULL;
-}
-
-void mpd_model_lend(const mpd_model *model, const mpd_graph *graph, int first) {
-    for (int number = first; number < mpd_graph_parameter_count(graph); number++) {
-        mpd_parameter *parameter = mpd_graph_parameter(graph, number);
-        parameter->weights = weights_named(model, parameter->name);
-    }
 }

@@ -1,7 +1,7 @@
 #include "src/report/exponents.h"
 
 #include "kernels/kernels.h"
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
 
 enum { BIAS = 127 };
 

@@ -1,6 +1,7 @@
 #include "src/report/plot.h"
 
 #include "src/base/wording.h"
+#include "src/report/html.h"
 
 #include <math.h>
 
@@ -62,8 +63,11 @@ static void rule_y(FILE *out, frame *box, bool powers, const char *unit) {
 }
 
 static void open_figure(FILE *out, const char *title) {
-    fprintf(out, "<figure><figcaption>%s</figcaption><svg viewBox='0 0 %d %d' role='img' aria-label='%s'>",
-            title, WIDTH, HEIGHT, title);
+    fputs("<figure><figcaption>", out);
+    mpd_html_text(out, title);
+    fprintf(out, "</figcaption><svg viewBox='0 0 %d %d' role='img' aria-label=\"", WIDTH, HEIGHT);
+    mpd_html_text(out, title);
+    fputs("\">", out);
 }
 
 static void include(frame *box, const mpd_series *series) {

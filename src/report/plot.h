@@ -6,8 +6,6 @@
 
 #include <stdio.h>
 
-enum { MPD_PLOT_COLOURS = 8 };
-
 typedef struct {
     const char *title;
     mpd_series_kind line, dots; /* dots: MPD_SERIES_COUNT for none */

@@ -5,27 +5,26 @@
 
 #include <stdio.h>
 
-static double mean_loss(const mpd_progress *progress, int which) {
-    const double count = progress->since_line.finite_losses[which];
-    return count > 0 ? progress->since_line.losses[which] / count : (double)NAN;
+static mpd_phrase mean_loss(const mpd_progress *progress, int which) {
+    return mpd_phrase_loss(progress->since_line.losses[which] / progress->since_line.finite_losses[which]);
 }
 
 static void print_line(const mpd_progress *progress, const mpd_progress_step *step, double now) {
     const double rate = (double)progress->since_line.units / progress->since_line.seconds;
     const double left =
         (now - progress->started) / (double)progress->steps_seen * (double)(progress->last_step - step->step);
-    char second[96] = "", peak[48] = "", time_left[128] = "";
+    char second[160] = "", peak[48] = "", time_left[128] = "";
     if (progress->second_name)
-        snprintf(second, sizeof second, ", %s %.4f", progress->second_name, mean_loss(progress, 1));
-    if (progress->peak_units > 0)
+        snprintf(second, sizeof second, ", %s %s", progress->second_name, mean_loss(progress, 1).text);
+    if (progress->peak_units > 0 && isfinite(rate))
         snprintf(peak, sizeof peak, " (%.0f%% of peak)", 100 * rate / progress->peak_units);
     if (left >= 1)
         snprintf(time_left, sizeof time_left, "  %s left", mpd_phrase_seconds(round(left)).text);
-    mpd_notice(progress->notices,
-               "step %*lld/%lld  loss %.4f%s  norm %-8.3g lr %-8.3g scale %-6.10g %s %s/s%s%s",
+    mpd_notice(progress->notices, "step %*lld/%lld  loss %s%s  norm %-8s lr %-8.3g scale %-6.10g %s %s/s%s%s",
                snprintf(NULL, 0, "%lld", (long long)progress->last_step), (long long)step->step,
-               (long long)progress->last_step, mean_loss(progress, 0), second, step->grad_norm, step->lr,
-               step->scale, mpd_phrase_amount(rate).text, progress->unit, peak, time_left);
+               (long long)progress->last_step, mean_loss(progress, 0).text, second,
+               mpd_phrase_number(step->grad_norm, 3, "").text, step->lr, step->scale,
+               mpd_phrase_amount(rate).text, progress->unit, peak, time_left);
 }
 
 void mpd_progress_add(mpd_progress *progress, const mpd_progress_step *step) {

@@ -2,7 +2,7 @@
 #include "src/report/tensorboard.h"
 
 #include "kernels/scalar.h"
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,23 +14,13 @@ enum { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
 enum { EVENT_TIME = 1, EVENT_STEP = 2, EVENT_VERSION = 3, EVENT_SUMMARY = 5, EVENT_SESSION = 7 };
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_SIMPLE = 2, SESSION_STATUS = 1, STATUS_START = 1 };
 
+/* Of a step event. A second objective's are under its own name. */
 static const struct {
-    const char *event, *field, *tag;
-    const char *within; /* the object that has the field, unless the event itself does */
-} scalars[] = {
-    {"step", "loss", "train/loss", NULL},
-    {"step", "grad_norm", "train/grad_norm", NULL},
-    {"step", "lr", "train/lr", NULL},
-    {"step", "seconds", "train/seconds", NULL},
-    {"step", "scale", "precision/scale", NULL},
-    {"step", "skipped", "precision/skipped", NULL},
-    {"eval", "loss", "eval/loss", NULL},
-    {"eval", "accuracy", "eval/accuracy", NULL},
-    {"step", "loss", "generator/loss", "generator"},
-    {"step", "grad_norm", "generator/grad_norm", "generator"},
-    {"step", "scale", "generator/scale", "generator"},
-    {"step", "skipped", "generator/skipped", "generator"},
-};
+    const char *section, *field;
+    bool by_objective;
+} step_scalars[] = {{"train", "loss", true},      {"train", "grad_norm", true},
+                    {"train", "lr", false},       {"train", "seconds", false},
+                    {"precision", "scale", true}, {"precision", "skipped", true}};
 
 struct mpd_tensorboard {
     mpd_path path;
@@ -38,9 +28,9 @@ struct mpd_tensorboard {
     bool failed;
 };
 
-/* Holds all of `scalars` at once. */
+/* Holds all the scalars of an event, or of one of its sources. */
 typedef struct {
-    uint8_t data[512];
+    uint8_t data[2048];
     size_t bytes;
 } message;
 
@@ -133,23 +123,54 @@ void mpd_tensorboard_close(mpd_tensorboard *board) {
     free(board);
 }
 
+static void put_scalar(message *summary, const char *section, const json_t *fields, const char *field) {
+    const json_t *figure = json_object_get(fields, field);
+    const double number = json_is_boolean(figure) ? json_is_true(figure) : mpd_event_number(fields, field);
+    char tag[160];
+    snprintf(tag, sizeof tag, "%s/%s", section, field);
+    message value = {0};
+    put_nested(&value, VALUE_TAG, tag, strlen(tag));
+    put_key(&value, VALUE_SIMPLE, FIXED32);
+    put_fixed(&value, mpd_float_bits((float)number), 4);
+    put_nested(summary, SUMMARY_VALUE, value.data, value.bytes);
+}
+
+static void put_scores(message *summary, const char *section, const json_t *scores) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach((json_t *)scores, name, value) {
+        if (strcmp(name, "loss") == 0 || mpd_is_metric(name, value))
+            put_scalar(summary, section, scores, name);
+    }
+}
+
+static mpd_status write_summary(mpd_tensorboard *board, const json_t *event, const message *summary,
+                                mpd_error *error) {
+    if (board->failed || summary->bytes == 0)
+        return MPD_OK;
+    return write_event(board, json_integer_value(json_object_get(event, "step")), EVENT_SUMMARY,
+                       summary->data, summary->bytes, error);
+}
+
 mpd_status mpd_tensorboard_add(mpd_tensorboard *board, const json_t *event, mpd_error *error) {
     message summary = {0};
-    for (int i = 0; i < MPD_COUNT_OF(scalars); i++) {
-        const json_t *fields = scalars[i].within ? json_object_get(event, scalars[i].within) : event;
-        const json_t *figure = json_object_get(fields, scalars[i].field);
-        if (!figure || !mpd_event_is(event, scalars[i].event))
-            continue;
-        const double number =
-            json_is_boolean(figure) ? json_is_true(figure) : mpd_event_number(fields, scalars[i].field);
-        message value = {0};
-        put_nested(&value, VALUE_TAG, scalars[i].tag, strlen(scalars[i].tag));
-        put_key(&value, VALUE_SIMPLE, FIXED32);
-        put_fixed(&value, mpd_float_bits((float)number), 4);
-        put_nested(&summary, SUMMARY_VALUE, value.data, value.bytes);
+    const char *second = mpd_event_second_objective(event);
+    for (int i = 0; mpd_event_is(event, "step") && i < MPD_COUNT_OF(step_scalars); i++) {
+        put_scalar(&summary, step_scalars[i].section, event, step_scalars[i].field);
+        if (second && step_scalars[i].by_objective)
+            put_scalar(&summary, second, json_object_get(event, second), step_scalars[i].field);
     }
-    if (board->failed || summary.bytes == 0)
-        return MPD_OK;
-    return write_event(board, json_integer_value(json_object_get(event, "step")), EVENT_SUMMARY, summary.data,
-                       summary.bytes, error);
+    if (mpd_event_is(event, "eval"))
+        put_scores(&summary, "eval", event);
+    MPD_TRY(write_summary(board, event, &summary, error));
+    const json_t *sources = json_object_get(event, "sources");
+    for (size_t i = 0; i < json_array_size(sources); i++) {
+        const json_t *source = json_array_get(sources, i);
+        char section[128];
+        snprintf(section, sizeof section, "sources/%s", json_string_value(json_object_get(source, "name")));
+        summary.bytes = 0;
+        put_scores(&summary, section, source);
+        MPD_TRY(write_summary(board, event, &summary, error));
+    }
+    return MPD_OK;
 }

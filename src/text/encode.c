@@ -2,7 +2,6 @@
 #include "src/text/internal.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
 
 mpd_status mpd_tokens_append(mpd_tokens *tokens, int32_t id, mpd_error *error) {
     if (tokens->count == tokens->capacity) {
@@ -36,73 +35,38 @@ void mpd_encoder_destroy(mpd_encoder *encoder) {
     free(encoder);
 }
 
-typedef struct {
-    int32_t point; /* negative if the bytes are no character */
-    int64_t bytes;
-} character;
-
-static character character_at(const char *text, int64_t at, int64_t end) {
-    character found = {-1, 1};
-    found.bytes = mpd_max(utf8proc_iterate((const uint8_t *)text + at, end - at, &found.point), 1);
-    return found;
-}
-
-static character character_before(const char *text, int64_t at) {
-    int64_t start = at - 1;
-    while (start > 0 && at - start < 4 && ((uint8_t)text[start] & 0xc0) == 0x80)
-        start--;
-    const character found = character_at(text, start, at);
-    return start + found.bytes == at ? found : (character){-1, 1};
-}
-
-int64_t mpd_utf8_valid_bytes(const char *text, int64_t bytes) {
-    int64_t at = 0;
-    while (at < bytes) {
-        const character next = (uint8_t)text[at] < 0x80 ? (character){0, 1} : character_at(text, at, bytes);
-        if (next.point < 0)
-            break;
-        at += next.bytes;
-    }
-    return at;
-}
-
-static bool is_within(int32_t point, utf8proc_category_t first, utf8proc_category_t last) {
-    return point >= 0 && utf8proc_category(point) >= first && utf8proc_category(point) <= last;
-}
-
-bool mpd_is_white_space(int32_t point) {
-    return (point >= '\t' && point <= '\r') || point == 0x85 ||
-           is_within(point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
-}
-
-/* Whether an added token lies across `at`, or may once more text follows, or takes the space there. */
-static bool splits_added(const mpd_tokenizer *tokenizer, const char *text, int64_t bytes, int64_t at) {
-    for (int64_t i = 0; i < tokenizer->added_count; i++) {
-        int64_t own = 0;
-        const char *spelling = mpd_tokenizer_decode(tokenizer, tokenizer->added[i].id, &own);
-        const int64_t most_before = mpd_min(at, tokenizer->added[i].strips_right ? own : own - 1);
-        for (int64_t start = at - most_before; start < at; start++)
-            if (memcmp(text + start, spelling, (size_t)mpd_min(own, bytes - start)) == 0)
-                return true;
-    }
-    return false;
-}
-
 /* No supported pattern joins a word to the space after it, or a CJK word to its punctuation. */
+static bool parts_bytes(const mpd_tokenizer *tokenizer, const char *at, int32_t before, int32_t after) {
+    const bool ends_word =
+        after == '\n' || after == '\r' || (before >= 0x80 && after >= 0x80 && mpd_is_punctuation(after));
+    return (after == ' ' || (ends_word && tokenizer->prefix == MPD_PREFIX_NEVER)) &&
+           !mpd_vocabulary_holds_pair(&tokenizer->vocabulary, before, after) &&
+           !mpd_vocabulary_holds_pair(&tokenizer->vocabulary, MPD_FIRST_BYTE_POINT + (uint8_t)at[-1],
+                                      MPD_FIRST_BYTE_POINT + (uint8_t)at[0]);
+}
+
+static bool can_cut(const mpd_tokenizer *tokenizer, const char *text, int64_t bytes, int64_t at) {
+    const mpd_vocabulary *vocabulary = &tokenizer->vocabulary;
+    const int32_t before = mpd_character_before(text, at).point;
+    int32_t after = mpd_character_at(text, at, bytes).point;
+    if (after < 0 || (!mpd_is_letter(before) && (before < '0' || before > '9')))
+        return false;
+    after = after == ' ' && vocabulary->marks_spaces ? MPD_SPACE_MARK_POINT : after;
+    if (mpd_vocabulary_holds_pair(vocabulary, before, MPD_ANY_POINT) ||
+        mpd_vocabulary_holds_pair(vocabulary, MPD_ANY_POINT, after))
+        return false;
+    if (vocabulary->is_byte_level)
+        return parts_bytes(tokenizer, text + at, before, after);
+    const bool may_compose = tokenizer->composes && (before >= 0x80 || (uint8_t)text[at] >= 0x80);
+    return !may_compose && mpd_vocabulary_parts(vocabulary, before, after);
+}
+
 int64_t mpd_tokenizer_find_cut(const mpd_tokenizer *tokenizer, const char *text, int64_t bytes) {
     if (tokenizer->is_bytes)
         return bytes;
-    for (int64_t at = bytes - 1; at > 0; at--) {
-        const int32_t before = character_before(text, at).point, after = character_at(text, at, bytes).point;
-        if (!is_within(before, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO) && (before < '0' || before > '9'))
-            continue;
-        const bool ends_word =
-            after == '\n' || after == '\r' ||
-            (before >= 0x80 && after >= 0x80 && is_within(after, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO));
-        if ((after == ' ' || (ends_word && !tokenizer->adds_prefix_space)) &&
-            !splits_added(tokenizer, text, bytes, at))
+    for (int64_t at = bytes - 1; at > 0; at--)
+        if (can_cut(tokenizer, text, bytes, at))
             return at;
-    }
     return 0;
 }
 
@@ -129,91 +93,147 @@ static mpd_status encode_pieces(mpd_encoder *encoder, int stage, const char *tex
     return MPD_OK;
 }
 
-static bool is_ascii(const char *text, int64_t bytes) {
-    uint8_t bits = 0;
-    for (int64_t i = 0; i < bytes; i++)
-        bits |= (uint8_t)text[i];
-    return bits < 0x80;
+/* Merges of characters run over the whole text. Taking it in parts that no merge joins gives the same tokens,
+ * and the parts are mostly words, which the cache holds. */
+static mpd_status encode_characters(mpd_encoder *encoder, const char *text, int64_t bytes, mpd_tokens *tokens,
+                                    mpd_error *error) {
+    const mpd_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
+    int64_t begin = 0;
+    int32_t before = 0;
+    for (int64_t at = 0; at < bytes;) {
+        const mpd_character next = mpd_character_at(text, at, bytes);
+        if (at > 0 && ((encoder->tokenizer->splits_at_marks && next.point == MPD_SPACE_MARK_POINT) ||
+                       mpd_vocabulary_parts(vocabulary, before, next.point))) {
+            MPD_TRY(mpd_merge_word(encoder->merger, vocabulary, text + begin, at - begin, tokens, error));
+            begin = at;
+        }
+        before = next.point;
+        at += next.bytes;
+    }
+    return mpd_merge_word(encoder->merger, vocabulary, text + begin, bytes - begin, tokens, error);
 }
 
-/* The text between two added tokens. */
-static mpd_status encode_plain(mpd_encoder *encoder, const char *text, int64_t bytes, mpd_tokens *tokens,
-                               mpd_error *error) {
-    uint8_t *composed = NULL;
-    char *spaced = NULL;
-    if (bytes == 0)
+/* What a part of a text comes after. */
+typedef enum { AFTER_NOTHING, AFTER_TOKEN, AFTER_CUT } position;
+
+static bool starts_with_mark(const char *text, int64_t bytes) {
+    return bytes >= MPD_SPACE_MARK_BYTES && memcmp(text, MPD_SPACE_MARK, MPD_SPACE_MARK_BYTES) == 0;
+}
+
+/* Normalised text without added tokens. */
+static mpd_status encode_plain(mpd_encoder *encoder, const char *text, int64_t bytes, position place,
+                               mpd_tokens *tokens, mpd_error *error) {
+    const mpd_tokenizer *tokenizer = encoder->tokenizer;
+    if (bytes <= 0)
         return MPD_OK;
-    if (encoder->tokenizer->composes && !is_ascii(text, bytes)) {
-        bytes = utf8proc_map((const uint8_t *)text, bytes, &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-        text = (const char *)composed;
-    }
-    if (text && encoder->tokenizer->adds_prefix_space && text[0] != ' ') {
-        spaced = malloc((size_t)bytes + 1);
-        if (spaced) {
-            spaced[0] = ' ';
-            memcpy(spaced + 1, text, (size_t)bytes++);
-        }
-        text = spaced;
-    }
-    const mpd_status status =
-        text ? encode_pieces(encoder, 0, text, bytes, tokens, error) : MPD_OUT_OF_MEMORY(error);
-    free(composed);
-    free(spaced);
+    const bool marks = tokenizer->has_metaspace;
+    const bool needs_prefix = *text != ' ' && !(marks && starts_with_mark(text, bytes)) &&
+                              ((tokenizer->prefix == MPD_PREFIX_ALWAYS && place != AFTER_CUT) ||
+                               (tokenizer->prefix == MPD_PREFIX_FIRST && place == AFTER_NOTHING));
+    const char *space = marks ? MPD_SPACE_MARK : " ";
+    const mpd_span span = mpd_span_respell((mpd_span){text, bytes, NULL}, needs_prefix ? space : "", marks);
+    if (!span.start)
+        return MPD_OUT_OF_MEMORY(error);
+    const mpd_status status = tokenizer->vocabulary.is_byte_level
+                                  ? encode_pieces(encoder, 0, span.start, span.bytes, tokens, error)
+                                  : encode_characters(encoder, span.start, span.bytes, tokens, error);
+    free(span.copy);
     return status;
 }
 
-/* The longest that the text starts with, or NULL. */
-static const mpd_added_token *match_added(const mpd_tokenizer *tokenizer, const char *text, int64_t bytes,
-                                          int64_t *length) {
-    const mpd_added_token *longest = NULL;
-    *length = 0;
-    for (const mpd_added_token *token = tokenizer->added; token < tokenizer->added + tokenizer->added_count;
-         token++) {
-        int64_t own = 0;
-        const char *spelling = mpd_tokenizer_decode(tokenizer, token->id, &own);
-        if (own > *length && own <= bytes && memcmp(spelling, text, (size_t)own) == 0) {
-            longest = token;
-            *length = own;
-        }
-    }
-    return longest;
-}
-
-static mpd_status encode_with_added(mpd_encoder *encoder, const char *text, int64_t bytes, mpd_tokens *tokens,
-                                    mpd_error *error) {
+/* Text that has no added tokens but those that are looked for once it is normalised. */
+static mpd_status encode_segment(mpd_encoder *encoder, const char *text, int64_t bytes, position place,
+                                 mpd_tokens *tokens, mpd_error *error) {
     const mpd_tokenizer *tokenizer = encoder->tokenizer;
-    int64_t plain = 0;
-    for (int64_t at = 0; at < bytes; at++) {
-        int64_t length = 0;
-        const mpd_added_token *token = tokenizer->starts_added[(uint8_t)text[at]]
-                                           ? match_added(tokenizer, text + at, bytes - at, &length)
-                                           : NULL;
-        if (!token)
-            continue;
-        int64_t begin = at, end = at + length;
-        while (token->strips_left && begin > plain && mpd_is_white_space(character_before(text, begin).point))
-            begin -= character_before(text, begin).bytes;
-        while (token->strips_right && end < bytes && mpd_is_white_space(character_at(text, end, bytes).point))
-            end += character_at(text, end, bytes).bytes;
-        MPD_TRY(encode_plain(encoder, text + plain, begin - plain, tokens, error));
-        MPD_TRY(mpd_tokens_append(tokens, token->id, error));
-        plain = end;
-        at = end - 1;
+    if (bytes <= 0)
+        return MPD_OK;
+    const mpd_span span = mpd_normalize(tokenizer, text, bytes, place == AFTER_CUT);
+    mpd_status status = span.start ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    for (mpd_added_match last = {0}; status == MPD_OK && last.next < span.bytes; place = AFTER_TOKEN) {
+        const mpd_added_match found = mpd_added_find(&tokenizer->normalized_added, tokenizer->splits_special,
+                                                     span.start, span.bytes, last);
+        status = encode_plain(encoder, span.start + last.end, found.begin - last.end, place, tokens, error);
+        if (status == MPD_OK && found.token)
+            status = mpd_tokens_append(tokens, found.token->id, error);
+        last = found;
     }
-    return encode_plain(encoder, text + plain, bytes - plain, tokens, error);
+    free(span.copy);
+    return status;
 }
 
-mpd_status mpd_encode(mpd_encoder *encoder, const char *text, int64_t bytes, bool starts_text,
-                      mpd_tokens *tokens, mpd_error *error) {
+static bool is_blank(char byte) {
+    return byte == ' ' || byte == '\n';
+}
+
+/* Notes where the tokens from `first` on end, by following what they decode to along the text from `at` to
+ * `end`. Where the two differ, they meet again at the next blank. */
+static mpd_status note_ends(const mpd_tokenizer *tokenizer, const char *text, int64_t at, int64_t end,
+                            const mpd_tokens *tokens, int64_t first, mpd_tokens *ends, mpd_error *error) {
+    bool is_lost = false;
+    for (int64_t i = first; i < tokens->count; i++) {
+        int64_t bytes = 0;
+        const char *own = mpd_tokenizer_decode(tokenizer, tokens->ids[i], &bytes);
+        for (const char *stop = own + bytes; own < stop && at < end; own++) {
+            is_lost = is_lost && !is_blank(*own);
+            while (!is_lost && !is_blank(*own) && at + 1 < end && is_blank(text[at]))
+                at++; /* an added token has stripped it */
+            if (!is_lost && *own == text[at])
+                at++;
+            else if (*own == ' ') /* a mark in the text, or a space that was put in front */
+                at += starts_with_mark(text + at, end - at) ? MPD_SPACE_MARK_BYTES : 0;
+            else
+                is_lost = true;
+            while (is_lost && at < end && !is_blank(text[at]))
+                at++;
+        }
+        MPD_TRY(mpd_tokens_append(ends, (int32_t)(i + 1 == tokens->count ? end : at), error));
+    }
+    return MPD_OK;
+}
+
+/* `ends` may be NULL. */
+static mpd_status encode_text(mpd_encoder *encoder, const char *text, int64_t bytes, position place,
+                              mpd_tokens *tokens, mpd_tokens *ends, mpd_error *error) {
     const mpd_tokenizer *tokenizer = encoder->tokenizer;
     if (tokenizer->is_bytes) {
         for (int64_t i = 0; i < bytes; i++)
             MPD_TRY(mpd_tokens_append(tokens, (uint8_t)text[i], error));
-        return MPD_OK;
+        return ends ? note_ends(tokenizer, text, 0, bytes, tokens, tokens->count - bytes, ends, error)
+                    : MPD_OK;
     }
     if (mpd_utf8_valid_bytes(text, bytes) < bytes)
         return MPD_FAIL(error, MPD_BAD_INPUT, "the text is not UTF-8");
-    if (starts_text && tokenizer->beginning != MPD_NO_TOKEN)
-        MPD_TRY(mpd_tokens_append(tokens, tokenizer->beginning, error));
-    return encode_with_added(encoder, text, bytes, tokens, error);
+    for (mpd_added_match last = {0}; last.next < bytes; place = AFTER_TOKEN) {
+        const mpd_added_match found =
+            mpd_added_find(&tokenizer->added, tokenizer->splits_special, text, bytes, last);
+        const int64_t first = tokens->count;
+        MPD_TRY(encode_segment(encoder, text + last.end, found.begin - last.end, place, tokens, error));
+        if (ends)
+            MPD_TRY(note_ends(tokenizer, text, last.end, found.begin, tokens, first, ends, error));
+        if (found.token)
+            MPD_TRY(mpd_tokens_append(tokens, found.token->id, error));
+        if (found.token && ends)
+            MPD_TRY(mpd_tokens_append(ends, (int32_t)found.next, error));
+        last = found;
+    }
+    return MPD_OK;
+}
+
+mpd_status mpd_encode(mpd_encoder *encoder, const char *text, int64_t bytes, bool starts_text,
+                      mpd_tokens *tokens, mpd_error *error) {
+    if (starts_text && encoder->tokenizer->beginning != MPD_NO_TOKEN)
+        MPD_TRY(mpd_tokens_append(tokens, encoder->tokenizer->beginning, error));
+    return encode_text(encoder, text, bytes, AFTER_NOTHING, tokens, NULL, error);
+}
+
+mpd_status mpd_encode_rest(mpd_encoder *encoder, const char *text, int64_t bytes, mpd_tokens *tokens,
+                           mpd_error *error) {
+    return encode_text(encoder, text, bytes, AFTER_CUT, tokens, NULL, error);
+}
+
+mpd_status mpd_encode_with_ends(mpd_encoder *encoder, const char *text, int64_t bytes, mpd_tokens *tokens,
+                                mpd_tokens *ends, mpd_error *error) {
+    if (bytes > INT32_MAX)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "the text is over the limit of 2 GiB");
+    return encode_text(encoder, text, bytes, AFTER_NOTHING, tokens, ends, error);
 }

@@ -80,17 +80,50 @@ static uint64_t take_lowest(mpd_merger *merger) {
     return lowest;
 }
 
+static bool falls_back(const mpd_vocabulary *vocabulary, const char *character, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i++)
+        if (vocabulary->byte_ids[(uint8_t)character[i]] == MPD_NO_TOKEN)
+            return false;
+    return true;
+}
+
+static int32_t push(symbol *symbols, int32_t count, int32_t id) {
+    symbols[count] = (symbol){id, count - 1, count + 1};
+    return count + (id != MPD_NO_TOKEN);
+}
+
+/* The symbols before any merge. As in `tokenizers`, a character without tokens is dropped unless there is an
+ * unknown token, and that waits for the next known character, even behind fallback bytes. */
+static int32_t spell_word(symbol *symbols, const mpd_vocabulary *vocabulary, const char *word,
+                          int64_t bytes) {
+    int32_t count = 0, waiting = MPD_NO_TOKEN;
+    for (int64_t at = 0, size = 1; at < bytes; at += size) {
+        int32_t id = vocabulary->byte_ids[(uint8_t)word[at]];
+        if (!vocabulary->is_byte_level) {
+            const mpd_character next = mpd_character_at(word, at, bytes);
+            id = vocabulary->character_ids[next.point] - 1;
+            size = next.bytes;
+        }
+        if (id != MPD_NO_TOKEN) {
+            count = push(symbols, push(symbols, count, waiting), id);
+            waiting = MPD_NO_TOKEN;
+        } else if (falls_back(vocabulary, word + at, size)) {
+            for (int64_t i = at; i < at + size; i++)
+                count = push(symbols, count, vocabulary->byte_ids[(uint8_t)word[i]]);
+        } else {
+            count = vocabulary->fuses_unknown ? count : push(symbols, count, waiting);
+            waiting = vocabulary->unknown;
+        }
+    }
+    return push(symbols, count, waiting);
+}
+
 static mpd_status join_all(mpd_merger *merger, const mpd_vocabulary *vocabulary, const char *word,
                            int64_t bytes, mpd_tokens *tokens, mpd_error *error) {
-    if (bytes > INT32_MAX / 2 || !reserve(merger, bytes))
+    if (bytes > INT32_MAX / 2 || !reserve(merger, bytes + 1))
         return MPD_OUT_OF_MEMORY(error);
     symbol *symbols = merger->symbols;
-    int32_t count = 0;
-    /* A byte that the vocabulary lacks is dropped, as `tokenizers` does. */
-    for (int64_t i = 0; i < bytes; i++) {
-        symbols[count] = (symbol){vocabulary->byte_ids[(uint8_t)word[i]], count - 1, count + 1};
-        count += symbols[count].id != MPD_NO_TOKEN;
-    }
+    const int32_t count = spell_word(symbols, vocabulary, word, bytes);
     if (count == 0)
         return MPD_OK;
     symbols[count - 1].next = -1;

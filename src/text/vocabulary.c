@@ -8,6 +8,19 @@
 #include <xxhash.h>
 
 enum { ALPHABET_END = 0x100 + 68, LONGEST_TOKEN = 1 << 12 };
+enum { PAIR_HASH_BITS = 22, PAIR_BYTES = (1 << PAIR_HASH_BITS) / 8 };
+
+/* Returns the new length. */
+static int64_t unmark_spaces(char *text, int64_t bytes) {
+    int64_t kept = 0;
+    for (int64_t at = 0; at < bytes; kept++) {
+        const bool is_mark = bytes - at >= MPD_SPACE_MARK_BYTES &&
+                             memcmp(text + at, MPD_SPACE_MARK, MPD_SPACE_MARK_BYTES) == 0;
+        text[kept] = (char)(is_mark ? ' ' : text[at]);
+        at += is_mark ? MPD_SPACE_MARK_BYTES : 1;
+    }
+    return kept;
+}
 
 mpd_status mpd_vocabulary_spell(mpd_vocabulary *vocabulary, int64_t id, const char *text, int64_t bytes,
                                 mpd_error *error) {
@@ -32,22 +45,33 @@ mpd_status mpd_vocabulary_spell(mpd_vocabulary *vocabulary, int64_t id, const ch
         vocabulary->pool_capacity = capacity;
     }
     vocabulary->count = mpd_max(vocabulary->count, id + 1);
+    char *own = memcpy(vocabulary->pool + vocabulary->pool_bytes, text, (size_t)bytes);
+    bytes = vocabulary->marks_spaces ? unmark_spaces(own, bytes) : bytes;
     vocabulary->spellings[id] = (mpd_spelling){vocabulary->pool_bytes, (int32_t)bytes};
-    memcpy(vocabulary->pool + vocabulary->pool_bytes, text, (size_t)bytes);
     vocabulary->pool_bytes += bytes;
     return MPD_OK;
 }
 
 mpd_status mpd_vocabulary_of_bytes(mpd_vocabulary *vocabulary, mpd_error *error) {
-    for (int byte = 0; byte < 256; byte++)
+    *vocabulary = (mpd_vocabulary){.is_byte_level = true,
+                                   .unknown = MPD_NO_TOKEN,
+                                   .merges = calloc(1, sizeof *vocabulary->merges),
+                                   .pairs = calloc(PAIR_BYTES, 1)};
+    if (!vocabulary->merges || !vocabulary->pairs)
+        return MPD_OUT_OF_MEMORY(error);
+    for (int byte = 0; byte < 256; byte++) {
+        vocabulary->byte_ids[byte] = byte;
         MPD_TRY(mpd_vocabulary_spell(vocabulary, byte, &(char){(char)byte}, 1, error));
+    }
     return MPD_OK;
 }
 
 void mpd_vocabulary_destroy(mpd_vocabulary *vocabulary) {
     free(vocabulary->spellings);
     free(vocabulary->pool);
+    free(vocabulary->character_ids);
     free(vocabulary->merges);
+    free(vocabulary->pairs);
     free(vocabulary->whole_words);
 }
 
@@ -62,7 +86,14 @@ static int64_t unspell(const int16_t *byte_of, const char *text, char *word) {
     return bytes;
 }
 
-static mpd_status load_tokens(mpd_vocabulary *vocabulary, json_t *ids, mpd_error *error) {
+/* The byte that "<0x0A>" stands for, or -1. */
+static int fallback_byte(const char *text) {
+    const bool is_one = strncmp(text, "<0x", 3) == 0 && strspn(text + 3, "0123456789ABCDEF") == 2 &&
+                        strcmp(text + 5, ">") == 0;
+    return is_one ? (int)strtol(text + 3, NULL, 16) : -1;
+}
+
+static mpd_status load_tokens(mpd_vocabulary *vocabulary, json_t *ids, bool falls_back, mpd_error *error) {
     int16_t byte_of[ALPHABET_END];
     memset(byte_of, 0xff, sizeof byte_of);
     for (int16_t byte = 0; byte < 256; byte++) {
@@ -76,13 +107,39 @@ static mpd_status load_tokens(mpd_vocabulary *vocabulary, json_t *ids, mpd_error
         if (!json_is_integer(number))
             return MPD_FAIL(error, MPD_BAD_INPUT, "the id of the token \"%.80s\" is not a whole number",
                             text);
-        const int64_t bytes = unspell(byte_of, text, word), id = json_integer_value(number);
-        MPD_TRY(mpd_vocabulary_spell(vocabulary, id, bytes < 0 ? text : word,
-                                     bytes < 0 ? (int64_t)strlen(text) : bytes, error));
+        const int64_t id = json_integer_value(number), length = (int64_t)strlen(text);
+        int64_t bytes = vocabulary->is_byte_level ? unspell(byte_of, text, word) : -1;
+        if (falls_back && fallback_byte(text) >= 0) {
+            word[0] = (char)fallback_byte(text);
+            bytes = 1;
+        }
+        MPD_TRY(
+            mpd_vocabulary_spell(vocabulary, id, bytes < 0 ? text : word, bytes < 0 ? length : bytes, error));
         if (bytes == 1)
             vocabulary->byte_ids[(uint8_t)word[0]] = (int32_t)id;
+        const mpd_character first = mpd_character_at(text, 0, length);
+        if (vocabulary->character_ids && first.point >= 0 && first.bytes == length)
+            vocabulary->character_ids[first.point] = (int32_t)id + 1;
     }
     return MPD_OK;
+}
+
+static uint64_t pair_bit(int32_t left, int32_t right) {
+    return ((uint64_t)(uint32_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15 >> (64 - PAIR_HASH_BITS);
+}
+
+void mpd_vocabulary_hold_pair(mpd_vocabulary *vocabulary, int32_t left, int32_t right) {
+    vocabulary->pairs[pair_bit(left, right) / 8] |= (uint8_t)(1 << pair_bit(left, right) % 8);
+}
+
+bool mpd_vocabulary_holds_pair(const mpd_vocabulary *vocabulary, int32_t left, int32_t right) {
+    return vocabulary->pairs[pair_bit(left, right) / 8] >> pair_bit(left, right) % 8 & 1;
+}
+
+bool mpd_vocabulary_parts(const mpd_vocabulary *vocabulary, int32_t before, int32_t after) {
+    return !mpd_vocabulary_holds_pair(vocabulary, before, after) &&
+           (vocabulary->isolates_fallback ||
+            (vocabulary->character_ids[before] > 0 && vocabulary->character_ids[after] > 0));
 }
 
 static uint64_t mask_for(size_t entries) {
@@ -100,24 +157,47 @@ const mpd_merge *mpd_vocabulary_merge(const mpd_vocabulary *vocabulary, int32_t 
     }
 }
 
-static int32_t id_of(const json_t *ids, const char *text, size_t bytes) {
-    const json_t *id = json_object_getn(ids, text, bytes);
+static int32_t id_of(const json_t *ids, const char *text) {
+    const json_t *id = json_object_get(ids, text);
     return id ? (int32_t)json_integer_value(id) : MPD_NO_TOKEN;
 }
 
-/* An entry is "a b" or ["a", "b"]. */
-static mpd_merge parse_merge(const json_t *ids, const json_t *entry) {
-    const char *left = json_string_value(json_is_array(entry) ? json_array_get(entry, 0) : entry);
-    const size_t left_bytes = left ? strcspn(left, " ") : 0;
+/* Notes which two characters, or bytes, a merge makes neighbours in a token. */
+static void hold_ends(mpd_vocabulary *vocabulary, mpd_merge merge, const char *left, const char *right) {
+    const mpd_spelling first = vocabulary->spellings[merge.left], second = vocabulary->spellings[merge.right];
+    if (first.bytes == 0 || second.bytes == 0 || !*left || !*right)
+        return;
+    if (vocabulary->is_byte_level)
+        mpd_vocabulary_hold_pair(
+            vocabulary, MPD_FIRST_BYTE_POINT + (uint8_t)vocabulary->pool[first.offset + first.bytes - 1],
+            MPD_FIRST_BYTE_POINT + (uint8_t)vocabulary->pool[second.offset]);
+    else
+        mpd_vocabulary_hold_pair(vocabulary, mpd_character_before(left, (int64_t)strlen(left)).point,
+                                 mpd_character_at(right, 0, (int64_t)strlen(right)).point);
+    if (fallback_byte(left) >= 0 || fallback_byte(right) >= 0)
+        vocabulary->isolates_fallback = false;
+}
+
+/* An entry is "a b" or ["a", "b"]. Returns false if it is not a merge of this vocabulary. */
+static bool add_merge(mpd_vocabulary *vocabulary, const json_t *ids, const json_t *entry, int32_t rank) {
+    const bool is_list = json_is_array(entry);
+    const char *left = json_string_value(is_list ? json_array_get(entry, 0) : entry);
+    const size_t left_bytes = left ? strcspn(left, is_list ? "" : " ") : 0;
     const char *right =
         left && left[left_bytes] ? left + left_bytes + 1 : json_string_value(json_array_get(entry, 1));
     char joined[2 * LONGEST_TOKEN + 1];
     const int bytes =
         left && right ? snprintf(joined, sizeof joined, "%.*s%s", (int)left_bytes, left, right) : -1;
     if (bytes < 0 || bytes >= (int)sizeof joined)
-        return (mpd_merge){.joined = MPD_NO_TOKEN};
-    return (mpd_merge){id_of(ids, left, left_bytes), id_of(ids, right, strlen(right)), 0,
-                       id_of(ids, joined, (size_t)bytes)};
+        return false;
+    const int32_t joined_id = id_of(ids, joined);
+    joined[left_bytes] = '\0'; /* which leaves the left token */
+    const mpd_merge merge = {id_of(ids, joined), id_of(ids, right), rank, joined_id};
+    if (merge.left < 0 || merge.right < 0 || merge.joined < 0)
+        return false;
+    *(mpd_merge *)mpd_vocabulary_merge(vocabulary, merge.left, merge.right) = merge;
+    hold_ends(vocabulary, merge, joined, right);
+    return true;
 }
 
 static mpd_status load_merges(mpd_vocabulary *vocabulary, const json_t *ids, const json_t *list,
@@ -126,14 +206,10 @@ static mpd_status load_merges(mpd_vocabulary *vocabulary, const json_t *ids, con
     vocabulary->merges = calloc(vocabulary->merge_mask + 1, sizeof *vocabulary->merges);
     if (!vocabulary->merges)
         return MPD_OUT_OF_MEMORY(error);
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        mpd_merge merge = parse_merge(ids, json_array_get(list, i));
-        if (merge.left < 0 || merge.right < 0 || merge.joined < 0)
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!add_merge(vocabulary, ids, json_array_get(list, i), (int32_t)i + 1))
             return MPD_FAIL(error, MPD_BAD_INPUT,
                             "merge %zu is not a pair of tokens that join to one in the vocabulary", i + 1);
-        merge.rank = (int32_t)i + 1;
-        *(mpd_merge *)mpd_vocabulary_merge(vocabulary, merge.left, merge.right) = merge;
-    }
     return MPD_OK;
 }
 
@@ -163,26 +239,36 @@ static mpd_status index_words(mpd_vocabulary *vocabulary, mpd_error *error) {
     return MPD_OK;
 }
 
-mpd_status mpd_vocabulary_load(mpd_vocabulary *vocabulary, const json_t *model, mpd_error *error) {
-    static const char *const unsupported[] = {"byte_fallback", "dropout", "continuing_subword_prefix",
-                                              "end_of_word_suffix"};
-    const char *type = json_string_value(json_object_get(model, "type"));
-    json_t *ids = json_object_get(model, "vocab");
-    if (type && strcmp(type, "BPE") != 0)
-        return MPD_FAIL(error, MPD_BAD_INPUT, "the model %s is not supported, only byte-level BPE", type);
-    if (json_object_size(ids) == 0 || !json_is_array(json_object_get(model, "merges")))
-        return MPD_FAIL(error, MPD_BAD_INPUT, "it is no BPE tokenizer: it lacks model.vocab or model.merges");
+static mpd_status check_model(const json_t *model, bool is_byte_level, mpd_error *error) {
+    const char *const unsupported[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix",
+                                       is_byte_level ? "byte_fallback" : "ignore_merges"};
     for (int i = 0; i < MPD_COUNT_OF(unsupported); i++) {
         const json_t *value = json_object_get(model, unsupported[i]);
         if (json_is_true(value) || json_number_value(value) > 0 || json_string_length(value) > 0)
-            return MPD_FAIL(error, MPD_BAD_INPUT, "model.%s is not supported, only byte-level BPE",
+            return MPD_FAIL(error, MPD_BAD_INPUT, "model.%s is not supported with these stages",
                             unsupported[i]);
     }
-    MPD_TRY(load_tokens(vocabulary, ids, error));
+    return MPD_OK;
+}
+
+mpd_status mpd_vocabulary_load(mpd_vocabulary *vocabulary, const json_t *model, mpd_error *error) {
+    MPD_TRY(check_model(model, vocabulary->is_byte_level, error));
+    vocabulary->pairs = calloc(PAIR_BYTES, 1);
+    if (!vocabulary->is_byte_level)
+        vocabulary->character_ids = calloc(MPD_ANY_POINT, sizeof *vocabulary->character_ids);
+    if (!vocabulary->pairs || (!vocabulary->is_byte_level && !vocabulary->character_ids))
+        return MPD_OUT_OF_MEMORY(error);
+    json_t *ids = json_object_get(model, "vocab");
+    const bool falls_back = json_is_true(json_object_get(model, "byte_fallback"));
+    MPD_TRY(load_tokens(vocabulary, ids, falls_back, error));
+    bool has_all_bytes = true;
+    for (int byte = 0; byte < 256; byte++) /* UTF-8 has no others */
+        has_all_bytes &=
+            vocabulary->byte_ids[byte] != MPD_NO_TOKEN || byte == 0xc0 || byte == 0xc1 || byte > 0xf4;
     const char *unknown = json_string_value(json_object_get(model, "unk_token"));
-    for (int byte = 0; unknown && byte < 256; byte++)
-        if (vocabulary->byte_ids[byte] == MPD_NO_TOKEN)
-            vocabulary->byte_ids[byte] = id_of(ids, unknown, strlen(unknown));
+    vocabulary->unknown = unknown ? id_of(ids, unknown) : MPD_NO_TOKEN;
+    vocabulary->fuses_unknown = json_is_true(json_object_get(model, "fuse_unk"));
+    vocabulary->isolates_fallback = has_all_bytes;
     MPD_TRY(load_merges(vocabulary, ids, json_object_get(model, "merges"), error));
     return json_is_true(json_object_get(model, "ignore_merges")) ? index_words(vocabulary, error) : MPD_OK;
 }

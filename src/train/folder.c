@@ -1,5 +1,6 @@
 /* A run's folder: taking it, and the files that say what it is. */
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/run_files.h"
+#include "src/hub/tokenizer_files.h"
 #include "src/train/run.h"
 
 #include <errno.h>
@@ -7,8 +8,15 @@
 #include <unistd.h>
 
 #define DONE_FILE "DONE"
-#define CONFIG_FILE "config.yaml"
-#define CONFIG_HEADER "# Written by mpdist: every setting of this run."
+
+mpd_status mpd_run_agree(const mpd_run *run, const char *what, mpd_status status, mpd_error *error) {
+    mpd_status leaders = status;
+    MPD_TRY(mpd_comm_broadcast(run->comm, what, 0, &leaders, sizeof leaders, error));
+    if (leaders == MPD_OK)
+        return mpd_comm_agree(run->comm, what, status, error);
+    MPD_TRY(mpd_comm_broadcast(run->comm, what, 0, error, sizeof *error, error));
+    return leaders;
+}
 
 /* As rank 0 sees it. */
 static mpd_status exists(const mpd_run *run, const char *name, bool *found, mpd_error *error) {
@@ -20,28 +28,6 @@ mpd_status mpd_run_is_done(const mpd_run *run, bool *done, mpd_error *error) {
     return exists(run, DONE_FILE, done, error);
 }
 
-static bool starts_with_header(const char *path) {
-    char start[sizeof CONFIG_HEADER] = "";
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    const bool found = fgets(start, sizeof start, file) && strcmp(start, CONFIG_HEADER) == 0;
-    fclose(file);
-    return found;
-}
-
-static mpd_status check_is_ours(const char *folder, mpd_error *error) {
-    const mpd_path config = mpd_path_join(folder, CONFIG_FILE);
-    if (mpd_folder_is_checkpoint(folder))
-        return MPD_FAIL(error, MPD_BAD_INPUT,
-                        "run.dir is the checkpoint %s; to go on from it, name it in run.from", folder);
-    if (mpd_path_exists(config.text) && !starts_with_header(config.text) &&
-        !mpd_folder_has(folder, MPD_CHECKPOINTS_FOLDER))
-        return MPD_FAIL(error, MPD_BAD_INPUT,
-                        "%s is not a run's, and would be overwritten; choose another run.dir", config.text);
-    return MPD_OK;
-}
-
 mpd_status mpd_run_lock_folder(mpd_run *run, bool may_make, mpd_error *error) {
     const mpd_config *config = run->given;
     bool found = false;
@@ -50,7 +36,8 @@ mpd_status mpd_run_lock_folder(mpd_run *run, bool may_make, mpd_error *error) {
     MPD_TRY(exists(run, ".", &found, error));
     if (!found && !may_make)
         return MPD_OK;
-    MPD_TRY(mpd_comm_agree(run->comm, "looking at run.dir", check_is_ours(config->run.dir, error), error));
+    MPD_TRY(mpd_run_agree(run, "looking at run.dir",
+                          run->leads ? mpd_run_folder_check(config, error) : MPD_OK, error));
     const mpd_store_options options = {config->run.dir, config->checkpoint.keep,
                                        config->checkpoint.keep_every, *run->notices};
     MPD_TRY(mpd_store_open(&options, run->comm, &run->store, error));
@@ -62,12 +49,12 @@ mpd_status mpd_run_lock_folder(mpd_run *run, bool may_make, mpd_error *error) {
     return MPD_OK;
 }
 
-static mpd_status write_config(const mpd_config *given, mpd_error *error) {
-    mpd_config config = *given;
+static mpd_status write_config(const mpd_run *run, mpd_error *error) {
+    mpd_config config = mpd_resolved_settings(&run->resolved, run->given);
     config.run.resume = MPD_RESUME_AUTO;
     char *settings = mpd_config_to_yaml(&config);
-    char *text = settings ? mpd_format(CONFIG_HEADER "\n%s", settings) : NULL;
-    const mpd_path path = mpd_path_join(given->run.dir, CONFIG_FILE);
+    char *text = settings ? mpd_format(MPD_CONFIG_HEADER "\n%s", settings) : NULL;
+    const mpd_path path = mpd_path_join(config.run.dir, MPD_CONFIG_FILE);
     const mpd_status status =
         text ? mpd_file_replace(path.text, text, (int64_t)strlen(text), error) : MPD_OUT_OF_MEMORY(error);
     free(text);
@@ -75,17 +62,41 @@ static mpd_status write_config(const mpd_config *given, mpd_error *error) {
     return status;
 }
 
+/* The folder is replaced whole, since one file of an earlier tokenizer would outrank those of this one. */
 static mpd_status keep_tokenizer(const mpd_run *run, mpd_error *error) {
-    const char *tokenizer = run->recipe.config.data.tokenizer;
-    const mpd_path copy = mpd_path_join(run->given->run.dir, MPD_TOKENIZER_FOLDER);
-    if (!tokenizer || (run->saves.saved_step >= 0 && !run->is_changed && mpd_path_exists(copy.text)))
+    const char *tokenizer = run->resolved.config.data.tokenizer, *folder = run->given->run.dir;
+    const mpd_path copy = mpd_path_join(folder, MPD_TOKENIZER_FOLDER),
+                   scratch = mpd_path_join(folder, MPD_SCRATCH_PREFIX MPD_TOKENIZER_FOLDER);
+    const mpd_data_shape *shape = mpd_data_get_shape(run->resolved.data);
+    if (run->saves.saved_step >= 0 && (!(tokenizer || shape->has_chat) || !run->is_changed) &&
+        mpd_path_exists(copy.text))
         return MPD_OK;
-    return mpd_source_copy_tokenizer(tokenizer, copy.text, error);
+    if (tokenizer && mpd_paths_are_one(tokenizer, copy.text) && !shape->has_chat)
+        return MPD_OK;
+    mpd_folder_remove(scratch.text);
+    if (shape->has_chat)
+        MPD_TRY(mpd_tokenizer_files_copy_for_chat(tokenizer, scratch.text, &shape->chat, error));
+    else if (tokenizer)
+        MPD_TRY(mpd_tokenizer_files_copy(tokenizer, scratch.text, error));
+    mpd_folder_remove(copy.text);
+    if (mpd_path_exists(scratch.text) && rename(scratch.text, copy.text) != 0)
+        return MPD_FAIL(error, MPD_FAILED, "cannot replace %s: %s", copy.text, strerror(errno));
+    return MPD_OK;
+}
+
+/* Copied, not moved: it is what marks the folder as a run's. */
+static mpd_status copy_config(const char *from, const char *to, mpd_error *error) {
+    char *text = NULL;
+    int64_t bytes = 0;
+    MPD_TRY(mpd_file_read(mpd_path_join(from, MPD_CONFIG_FILE).text, INT32_MAX, &text, &bytes, error));
+    const mpd_status status = mpd_file_replace(mpd_path_join(to, MPD_CONFIG_FILE).text, text, bytes, error);
+    free(text);
+    return status;
 }
 
 /* An attempt that ended before its first checkpoint cannot be resumed, but its records may tell why. */
 static mpd_status set_aside(const mpd_run *run, mpd_error *error) {
-    static const char *const names[] = {CONFIG_FILE, MPD_METRICS_FILE, MPD_PRECISION_FILE, "tensorboard"};
+    static const char *const names[] = {MPD_METRICS_FILE, MPD_PRECISION_FILE, "tensorboard"};
     const char *folder = run->given->run.dir;
     char name[32];
     int number = 0;
@@ -94,6 +105,7 @@ static mpd_status set_aside(const mpd_run *run, mpd_error *error) {
     while (mpd_folder_has(folder, name));
     const mpd_path attempt = mpd_path_join(folder, name);
     MPD_TRY(mpd_folder_make(attempt.text, error));
+    MPD_TRY(copy_config(folder, attempt.text, error));
     for (int i = 0; i < MPD_COUNT_OF(names); i++)
         if (rename(mpd_path_join(folder, names[i]).text, mpd_path_join(attempt.text, names[i]).text) &&
             errno != ENOENT)
@@ -111,8 +123,8 @@ static mpd_status prepare(const mpd_run *run, mpd_error *error) {
         MPD_TRY(set_aside(run, error));
     if (unlink(done.text) != 0 && errno != ENOENT)
         return MPD_FAIL(error, MPD_FAILED, "cannot remove %s: %s", done.text, strerror(errno));
-    MPD_TRY(keep_tokenizer(run, error));
-    return write_config(run->given, error);
+    MPD_TRY(write_config(run, error));
+    return keep_tokenizer(run, error);
 }
 
 mpd_status mpd_run_prepare_folder(mpd_run *run, mpd_error *error) {
@@ -121,6 +133,8 @@ mpd_status mpd_run_prepare_folder(mpd_run *run, mpd_error *error) {
 
 mpd_status mpd_run_mark_done(const mpd_run *run, mpd_error *error) {
     const mpd_path done = mpd_path_join(run->given->run.dir, DONE_FILE);
-    return mpd_comm_agree(run->comm, "finishing",
-                          run->leads ? mpd_file_replace(done.text, "", 0, error) : MPD_OK, error);
+    mpd_status status = mpd_store_check_held(run->store, error);
+    if (status == MPD_OK && run->leads)
+        status = mpd_file_replace(done.text, "", 0, error);
+    return mpd_run_agree(run, "finishing", status, error);
 }

@@ -1,30 +1,59 @@
 /* What a checkpoint remembers of its run, and whether today's settings may go on from it. */
 #include "src/base/json_file.h"
+#include "src/config/paths.h"
+#include "src/runtime/describe.h"
 #include "src/train/run.h"
 
-static const mpd_split splits[] = {MPD_SPLIT_TRAIN, MPD_SPLIT_VALID};
-
 static bool add_class_names(const mpd_data *data, json_t *state) {
-    if (!mpd_data_get_shape(data)->classes || !mpd_data_class_name(data, 0))
-        return true;
-    json_t *names = json_array();
-    bool is_whole = json_object_set_new(state, "classes", names) == 0;
-    for (int64_t i = 0;
-         is_whole && i < mpd_data_get_shape(data)->output_width && mpd_data_class_name(data, i); i++)
-        is_whole = json_array_append_new(names, mpd_json_text(mpd_data_class_name(data, i))) == 0;
+    const mpd_path_list *classes = mpd_data_class_names(data);
+    json_t *names = classes->count > 0 ? json_array() : NULL;
+    bool is_whole = classes->count == 0 || json_object_set_new(state, "classes", names) == 0;
+    for (int i = 0; is_whole && i < classes->count; i++)
+        is_whole = json_array_append_new(names, mpd_json_text(classes->items[i])) == 0;
     return is_whole;
 }
 
+static json_t *course_state(const mpd_run *run) {
+    return json_pack("{s:I, s:I, s:{s:I, s:I}, s:{s:f, s:f, s:f}, s:{s:I, s:I}}", "updates",
+                     (json_int_t)mpd_engine_updates(run->trainer.engines[0]), "position",
+                     (json_int_t)run->position, "start", "position", (json_int_t)run->start.position,
+                     "updates", (json_int_t)run->start.updates, "schedule", "pace", run->clock.pace, "shift",
+                     run->clock.shift, "end_shift", run->clock.end_shift, "changes", "recipe",
+                     (json_int_t)run->changes.resolved, "validation", (json_int_t)run->changes.validation);
+}
+
+static mpd_status restore_course(mpd_run *run, mpd_error *error) {
+    const mpd_checkpoint *checkpoint = mpd_saved_model_checkpoint(run->resumed);
+    json_int_t counts[5] = {0};
+    json_t *settings = NULL;
+    if (json_unpack((json_t *)mpd_checkpoint_state(checkpoint),
+                    "{s:o, s:I, s:{s:I, s:I}, s:{s:F, s:F, s:F}, s:{s:I, s:I}}", "config", &settings,
+                    "position", &counts[0], "start", "position", &counts[1], "updates", &counts[2],
+                    "schedule", "pace", &run->clock.pace, "shift", &run->clock.shift, "end_shift",
+                    &run->clock.end_shift, "changes", "recipe", &counts[3], "validation", &counts[4]) != 0 ||
+        counts[0] < 0 || counts[0] > INT64_MAX / 4 || counts[1] > counts[0] || counts[1] < -INT64_MAX / 4)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "%s holds no run's state",
+                        mpd_saved_model_describe(run->resumed));
+    run->step = mpd_checkpoint_step(checkpoint);
+    run->position = counts[0];
+    run->start = (mpd_data_start){counts[1], counts[2]};
+    run->changes.resolved = counts[3];
+    run->changes.validation = counts[4];
+    return MPD_OK;
+}
+
 json_t *mpd_run_state(const mpd_run *run) {
-    const mpd_data *data = run->recipe.data;
-    json_t *state = json_pack(
-        "{s:o, s:o, s:b, s:I, s:I, s:o, s:{s:i, s:b, s:I}}", "config", mpd_config_to_json(run->given),
-        "model", mpd_config_model_to_json(&run->recipe.config), "bytes", mpd_data_get_shape(data)->bytes,
-        "updates", (json_int_t)mpd_engine_updates(run->trainer.engines[0]), "position",
-        (json_int_t)run->position, "data", mpd_recipe_data_state(&run->recipe), "machine", "ranks",
-        mpd_comm_place(run->comm)->ranks, "gpu", run->device->kind == MPD_DEVICE_CUDA, "micro_batch",
-        (json_int_t)run->trainer.runner.footprint.deal.micro_batch);
-    if (state && add_class_names(data, state) && mpd_trainer_save(&run->trainer, state))
+    const mpd_data *data = run->resolved.data;
+    const mpd_config settings = mpd_resolved_settings(&run->resolved, run->given);
+    json_t *state =
+        json_pack("{s:o, s:o, s:b, s:o, s:{s:i, s:b, s:I, s:o}}", "config", mpd_config_to_json(&settings),
+                  "model", mpd_config_model_to_json(&run->resolved.config), "bytes",
+                  mpd_data_get_shape(data)->bytes, "data", mpd_data_state(data), "machine", "ranks",
+                  mpd_comm_topology(run->comm)->ranks, "gpu", run->device->kind == MPD_DEVICE_CUDA,
+                  "micro_batch", (json_int_t)run->trainer.runner.footprint.batching.micro_batch, "software",
+                  mpd_runner_software(&run->trainer.runner, run->trainer.engines[0]));
+    if (json_object_update_new(state, course_state(run)) == 0 && add_class_names(data, state) &&
+        mpd_trainer_save(&run->trainer, state))
         return state;
     json_decref(state);
     return NULL;
@@ -44,47 +73,61 @@ static mpd_status open_resumed(mpd_run *run, mpd_error *error) {
             return status;
         }
     }
-    return checkpoint ? mpd_source_adopt(checkpoint, run->comm, &run->resumed, error) : MPD_OK;
-}
-
-/* Once the folder "owner/model" is gone, the same words read as the name of a model in the hub's cache. */
-static bool is_same_source(const char *before, const char *now) {
-    if (!before || !now || now[0] == '/' || strlen(before) <= strlen(now))
-        return false;
-    const char *tail = before + strlen(before) - strlen(now);
-    return tail[-1] == '/' && strcmp(tail, now) == 0;
+    return checkpoint ? mpd_saved_model_adopt(checkpoint, run->comm, &run->resumed, error) : MPD_OK;
 }
 
 /* Appends a line for each change, and returns their kinds. */
-static unsigned list_changes(const mpd_run *run, const mpd_config *saved, mpd_error *lines) {
+static unsigned list_changes(const mpd_run *run, const bool is_same[2], mpd_error *lines) {
+    const mpd_config *saved = &run->resolved.saved;
     mpd_config before = *saved;
-    before.model = *mpd_source_model(run->resumed);
-    before.model.from = is_same_source(saved->model.from, run->given->model.from) ? run->given->model.from
-                                                                                  : saved->model.from;
+    before.model = *mpd_saved_model_sizes(run->resumed);
+    before.model.from = mpd_path_became_name(saved->model.from, run->given->model.from)
+                            ? run->given->model.from
+                            : saved->model.from;
+    /* A template's file may move, since what it says is part of the data's content. */
+    if (*before.data.template == '/' && *run->resolved.config.data.template == '/')
+        before.data.template = run->resolved.config.data.template;
     unsigned kinds =
-        mpd_config_differences(&before, &run->recipe.config, MPD_CHANGE_RECIPE | MPD_CHANGE_MODEL, lines);
-    for (int i = 0; i < MPD_COUNT_OF(splits); i++) {
-        if (mpd_recipe_has_data_of(&run->recipe, run->resumed, splits[i]))
+        mpd_config_differences(&before, &run->resolved.config, MPD_CHANGE_RECIPE | MPD_CHANGE_MODEL, lines);
+    for (mpd_split split = MPD_SPLIT_TRAIN; split <= MPD_SPLIT_VALID; split++) {
+        if (is_same[split])
             continue;
         const size_t used = strlen(lines->message);
         snprintf(lines->message + used, sizeof lines->message - used, "%s  data.%s: the content differs",
-                 used ? "\n" : "", splits[i] == MPD_SPLIT_TRAIN ? "train" : "valid");
+                 used ? "\n" : "", split == MPD_SPLIT_TRAIN ? "train" : "valid");
         kinds |= MPD_CHANGE_RECIPE;
-        if (run->given->data.valid.count == 0)
-            break;
     }
     return kinds;
 }
 
-static mpd_status judge_changes(mpd_run *run, const mpd_config *saved, mpd_error *error) {
+/* A resumed run loads its own weights, so another model.from would have no effect. */
+static mpd_status check_same_start(const mpd_run *run, mpd_error *error) {
+    const char *from = run->given->model.from, *before = run->resolved.saved.model.from,
+               *folder = run->given->run.dir;
+    if (!from || (before && (strcmp(from, before) == 0 || mpd_path_became_name(before, from) ||
+                             mpd_paths_are_one(from, before))))
+        return MPD_OK;
+    if (mpd_paths_are_one(from, folder))
+        return MPD_FAIL(error, MPD_BAD_INPUT, "run.dir is model.from's folder, %s; choose a new one", folder);
+    return MPD_FAIL(
+        error, MPD_BAD_INPUT,
+        "%s holds a run that started from other weights:\n  model.from: %s -> %s\nChoose another run.dir, "
+        "or restore model.from, which need not exist any more.",
+        folder, before ? before : "null", from);
+}
+
+static mpd_status judge_changes(mpd_run *run, const bool is_same[2], mpd_error *error) {
+    const mpd_config *saved = &run->resolved.saved;
     const mpd_run_config *settings = &run->given->run;
-    const char *origin = mpd_source_describe(run->resumed);
+    const char *origin = mpd_saved_model_describe(run->resumed);
     const bool is_own = run->saves.saved_step >= 0;
     if (is_own && settings->from && !(saved->run.from && strcmp(settings->from, saved->run.from) == 0))
         return MPD_FAIL(error, MPD_BAD_INPUT, "run.from needs a new run.dir, but %s holds a run already",
                         settings->dir);
+    if (is_own)
+        MPD_TRY(check_same_start(run, error));
     mpd_error lines = {""};
-    const unsigned kinds = list_changes(run, saved, &lines);
+    const unsigned kinds = list_changes(run, is_same, &lines);
     run->is_changed = kinds != 0;
     if (kinds & MPD_CHANGE_MODEL)
         return MPD_FAIL(error, MPD_BAD_INPUT,
@@ -101,54 +144,47 @@ static mpd_status judge_changes(mpd_run *run, const mpd_config *saved, mpd_error
     return MPD_OK;
 }
 
-static mpd_status take_up(mpd_run *run, mpd_error *error) {
-    const json_t *position = mpd_source_state(run->resumed, NULL, "position");
-    const json_t *settings = mpd_source_state(run->resumed, NULL, "config");
-    if (!json_is_integer(position) || json_integer_value(position) < 0 || !json_is_object(settings))
-        return MPD_FAIL(error, MPD_BAD_INPUT, "%s holds no run's state", mpd_source_describe(run->resumed));
-    run->step = mpd_checkpoint_step(mpd_source_checkpoint(run->resumed));
-    run->position = json_integer_value(position);
-    mpd_config saved = {0};
-    mpd_status status = mpd_config_from_json(settings, &saved, error);
-    if (status == MPD_OK)
-        status = judge_changes(run, &saved, error);
-    mpd_config_destroy(&saved);
-    return status;
-}
-
-/* Epochs end on their last sample, with a short batch if need be. */
-static mpd_status set_end(mpd_run *run, mpd_error *error) {
-    const mpd_train_config *train = &run->given->train;
-    run->last_step = train->steps;
-    run->last_position = run->position + (train->steps - run->step) * train->batch;
-    if (train->steps == 0) {
-        const double samples = train->epochs * (double)mpd_data_count(run->recipe.data, MPD_SPLIT_TRAIN);
-        run->last_position = (int64_t)fmin(fmax(round(samples), 1), 1e18);
-        run->last_step = run->step + mpd_ceil_div(run->last_position - run->position, train->batch);
-    }
-    if (run->last_position < run->position)
-        return MPD_FAIL(error, MPD_BAD_INPUT, "%s is past the end that train.%s sets; raise it",
-                        mpd_source_describe(run->resumed), train->steps ? "steps" : "epochs");
+static mpd_status take_up(mpd_run *run, const bool is_same[2], mpd_error *error) {
+    MPD_TRY(restore_course(run, error));
+    MPD_TRY(judge_changes(run, is_same, error));
+    if (run->is_changed)
+        run->changes.resolved = run->step;
+    if (!is_same[MPD_SPLIT_VALID] || (!is_same[MPD_SPLIT_TRAIN] && run->given->data.valid.count == 0))
+        run->changes.validation = run->step;
+    MPD_TRY(mpd_run_keep_course(run, &run->resolved.saved, is_same[MPD_SPLIT_TRAIN], error));
+    if (run->saves.saved_step < 0) /* a new folder holds no validations to tell apart */
+        run->changes.validation = -1;
     return MPD_OK;
 }
 
 mpd_status mpd_run_find_start(mpd_run *run, mpd_error *error) {
+    bool is_same[2];
     MPD_TRY(open_resumed(run, error));
-    MPD_TRY(mpd_recipe_open(run->given, run->resumed, run->comm, run->notices, &run->recipe, error));
-    MPD_TRY(mpd_comm_agree(run->comm, "comparing the settings", run->resumed ? take_up(run, error) : MPD_OK,
-                           error));
-    return set_end(run, error);
+    MPD_TRY(mpd_resolved_open(run->given, run->resumed, run->comm, run->notices, &run->resolved, error));
+    if (run->given->eval.patience > 0 && mpd_data_count(run->resolved.data, MPD_SPLIT_VALID) == 0)
+        return MPD_FAIL(
+            error, MPD_BAD_INPUT,
+            "eval.patience needs something to validate on; set data.valid or data.valid_fraction");
+    MPD_TRY(mpd_data_compare(run->resolved.data,
+                             run->resumed ? mpd_saved_model_state(run->resumed, NULL, "data") : NULL,
+                             run->comm, run->notices, is_same, error));
+    if (run->resumed)
+        return mpd_comm_agree(run->comm, "comparing the settings", take_up(run, is_same, error), error);
+    mpd_run_set_end(run);
+    return MPD_OK;
 }
 
 void mpd_run_keep_micro_batch(mpd_run *run) {
-    mpd_train_config *train = &run->recipe.config.train;
-    if (!run->resumed || train->micro_batch > 0 || run->is_changed)
+    if (!run->resumed)
         return;
-    const bool same_machine = json_integer_value(mpd_source_state(run->resumed, "machine", "ranks")) ==
-                                  mpd_comm_place(run->comm)->ranks &&
-                              json_is_true(mpd_source_state(run->resumed, "machine", "gpu")) ==
+    const bool same_machine = json_integer_value(mpd_saved_model_state(run->resumed, "machine", "ranks")) ==
+                                  mpd_comm_topology(run->comm)->ranks &&
+                              json_is_true(mpd_saved_model_state(run->resumed, "machine", "gpu")) ==
                                   (run->device->kind == MPD_DEVICE_CUDA);
-    if (same_machine || run->given->comm.reduce == MPD_REDUCE_ORDERED)
-        train->micro_batch =
-            mpd_max(json_integer_value(mpd_source_state(run->resumed, "machine", "micro_batch")), 0);
+    const int64_t saved =
+        mpd_max(json_integer_value(mpd_saved_model_state(run->resumed, "machine", "micro_batch")), 0);
+    if (!run->is_changed && (same_machine || run->given->comm.reduce == MPD_REDUCE_ORDERED))
+        run->resolved.kept_micro_batch.usual = saved;
+    if (run->given->train.batch == run->resolved.saved.train.batch)
+        run->resolved.kept_micro_batch.with_batch_norm = saved;
 }

@@ -2,42 +2,44 @@
 #ifndef MPD_TRAINER_H
 #define MPD_TRAINER_H
 
-#include "src/train/gauge.h"
-#include "src/train/runner.h"
+#include "src/optim/learning_rate.h"
+#include "src/runtime/binding.h"
+#include "src/runtime/runner.h"
 
 /* Starts as {0}. Close it whether or not opening succeeds. */
 typedef struct {
     mpd_runner runner;
     int objectives;
     mpd_engine *engines[MPD_MAX_OBJECTIVES];
+    mpd_binding bindings[MPD_MAX_OBJECTIVES];
     mpd_slice *slices; /* of all the engines */
     int64_t slice_count;
+    bool started_as_source; /* with just the weights of model.from */
 } mpd_trainer;
 
 /* Collective, and agreed. The weights are zero until mpd_trainer_start or mpd_trainer_restore. */
-mpd_status mpd_trainer_open(const mpd_recipe *recipe, mpd_comm *comm, mpd_device *device,
+mpd_status mpd_trainer_open(const mpd_resolved *resolved, mpd_comm *comm, mpd_device *device,
                             mpd_trainer *trainer, mpd_error *error);
 void mpd_trainer_close(mpd_trainer *trainer); /* collective unless the communicator is broken */
 
-/* Collective, and agreed. Loads the weights of `source`, or if that is NULL draws them from the seed. */
-mpd_status mpd_trainer_start(mpd_trainer *trainer, mpd_source *source, mpd_error *error);
+/* Collective, and agreed. Sets the weights that a new run starts with. */
+mpd_status mpd_trainer_start(mpd_trainer *trainer, const mpd_resolved *resolved, const mpd_notices *notices,
+                             mpd_error *error);
 
-/* These four are the engine's calls, for each engine in turn. A changed recipe `forgives` the skips. */
+/* These four are the engine's calls, for each engine in turn. Changed settings forgive the skips. */
 mpd_status mpd_trainer_restore(mpd_trainer *trainer, mpd_checkpoint *checkpoint, bool forgives,
                                mpd_error *error);
 bool mpd_trainer_save(const mpd_trainer *trainer, json_t *state);
 mpd_status mpd_trainer_wait(const mpd_trainer *trainer, mpd_error *error);
 mpd_status mpd_trainer_verify(const mpd_trainer *trainer, const mpd_notices *notices, mpd_error *error);
 
-/* Kernels from here on see all the latest weights. */
-void mpd_trainer_need_weights(const mpd_trainer *trainer);
-
 typedef struct {
-    mpd_batch batch, next_batch;
-    int64_t last_step;        /* of the learning rate's schedule */
-    bool inject_overflow;     /* into the first objective */
-    mpd_timeline *timeline;   /* or NULL */
-    mpd_gauge *const *gauges; /* by objective, or NULL */
+    mpd_batch_range batch, next_batch;
+    int64_t last_step;                         /* of the learning rate's schedule, */
+    const mpd_schedule_clock *clock;           /* and its clock, or NULL */
+    bool inject_overflow;                      /* into the first objective */
+    mpd_timeline *timeline;                    /* or NULL */
+    mpd_gradient_stats *const *gradient_stats; /* by objective, or NULL */
 } mpd_trainer_step;
 
 /* Collective. The first half of a step: each objective's passes, all on the weights as they are. The status

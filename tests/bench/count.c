@@ -3,7 +3,7 @@
  *
  *     bench_count CONFIG [key=value...] */
 #include "src/models/model.h"
-#include "src/train/footprint.h"
+#include "src/runtime/footprint.h"
 
 #include <stdlib.h>
 
@@ -89,22 +89,34 @@ static void count_update(counter *all, const mpd_engine_sizes *sizes) {
     all->totals[UPDATE].calls = 3 * sizes->buckets;
 }
 
+/* Never touched: the kernels only look at whether a pointer is NULL. */
+static float nowhere;
+
+static const void *no_weights(void *context, int parameter) {
+    (void)context, (void)parameter;
+    return &nowhere;
+}
+
+static float *no_gradient(void *context, int parameter) {
+    (void)context, (void)parameter;
+    return &nowhere;
+}
+
 static mpd_status run(mpd_config *config, mpd_model *model, counter *all, mpd_error *error) {
-    /* Never touched: the kernels only look at whether a pointer is NULL. */
-    static float nowhere;
-    if (config->model.type != MPD_MODEL_GPT2 || config->model.vocab == 0 || config->model.dropout > 0)
+    if (strcmp(mpd_family_of(&config->model)->name, "gpt2") != 0 || config->model.vocab == 0 ||
+        config->model.dropout > 0)
         return MPD_FAIL(error, MPD_BAD_INPUT, "this counts gpt2 with a model.vocab and no dropout");
-    const mpd_footprint_request request = {config, MPD_DEVICE_CUDA, 1, 1, true, INT64_MAX};
+    const mpd_footprint_request request = {config, MPD_DEVICE_CUDA, 1, 1, true, .room = INT64_MAX};
     mpd_footprint footprint;
     MPD_TRY(mpd_model_resolve(&config->model, error));
-    MPD_TRY(mpd_model_for(config, MPD_DEVICE_CUDA, model, error));
+    MPD_TRY(mpd_model_for(config, MPD_DEVICE_CUDA, false, model, error));
     MPD_TRY(mpd_footprint_choose(&request, model, &footprint, error));
     MPD_TRY(mpd_model_bind(model, &all->device, &nowhere, error));
-    for (int i = 0; i < mpd_graph_trained_count(model->graphs[0]); i++)
-        mpd_graph_parameter(model->graphs[0], i)->gradient = &nowhere;
-    mpd_graph_train(model->graphs[0], &(mpd_pass){.samples = footprint.deal.micro_batch,
-                                                  .length = config->model.context,
-                                                  .targets = &nowhere});
+    mpd_pass pass = {.batch = mpd_batch_largest(&model->batch, footprint.batching.micro_batch),
+                     .storage = {.acquire_weights = no_weights, .gradient_buffer = no_gradient}};
+    for (int i = 0; i < model->batch.field_count; i++)
+        pass.batch.fields[i] = &nowhere;
+    mpd_graph_train(model->graphs[0], &pass);
     count_update(all, &footprint.engine);
     return MPD_OK;
 }

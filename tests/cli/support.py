@@ -31,7 +31,8 @@ MLP = {"type": "mlp", "sizes": [5, 24, 3], "activation": "tanh"}
 RESNET = {"type": "resnet", "layers": 8, "width": 4, "image_height": 8, "channels": 1, "outputs": 3}
 LSTM = {"type": "lstm", "layers": 2, "width": 16, "context": 8, "dropout": 0.1}
 DCGAN = {"type": "dcgan", "width": 4, "latent": 6, "image_height": 16, "channels": 3}
-MODELS = [GPT2, LLAMA, ENCODER, MLP, RESNET, LSTM, DCGAN]
+VIT = {"type": "vit", "layers": 2, "width": 32, "heads": 2, "patch_size": 4, "image_height": 8, "outputs": 3}
+MODELS = [GPT2, LLAMA, ENCODER, MLP, RESNET, LSTM, DCGAN, VIT]
 
 
 def prose(words, seed=0):
@@ -131,6 +132,7 @@ class Case(unittest.TestCase):
         self.folder = Path(tempfile.mkdtemp(prefix="mpdist-")).resolve()
         self.addCleanup(shutil.rmtree, self.folder)
         self.environment = {**os.environ, "MPDIST": MPDIST, "MPDIST_CACHE": str(self.folder / "cache")}
+        self.environment["HF_HUB_OFFLINE"] = "1"  # so that no missing folder is looked for on the hub
         (self.folder / "text.txt").write_text(prose(2000))
         self.configure()
 

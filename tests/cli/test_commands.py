@@ -71,10 +71,12 @@ class BadInput(Case):
         self.assertEqual(self.events("end")[0]["reason"], "error")
 
     def test_ranks_that_differ_are_refused_and_the_difference_is_named(self):
-        def two(first, second):
-            return self.finish(self.start([*self.command(first, 2), ":", "-np", 1, *second]), 2).stderr
-
-        message = two(["test.yaml"], self.command(["test.yaml", "optimizer.lr=0.5"]))
+        # Debian 13's mpirun crashes on "A : B", so a shell gives rank 2 its own setting.
+        wrapper = '[ "$OMPI_COMM_WORLD_RANK" = 2 ] && exec "$@" optimizer.lr=0.5; exec "$@"'
+        *launcher, program = self.command([], 3)
+        message = self.finish(
+            self.start([*launcher, "sh", "-c", wrapper, "sh", program, "test.yaml"]), 2
+        ).stderr
         self.assertRegex(message, r"rank 2[\s\S]*optimizer.lr: 0.003 -> 0.5")
 
     def test_separate_one_rank_jobs_are_noticed(self):

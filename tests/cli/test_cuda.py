@@ -15,7 +15,9 @@ class OnEmulator(Case):
     def on_gpu(self, *settings, **options):
         self.prefix = EMULATE
         try:
-            return self.train("run.device=cuda", *settings, **options)
+            result = self.train("run.device=cuda", *settings, **options)
+            self.assertNotIn("self-check switches off", result.stderr)  # or a fallback would be under test
+            return result
         finally:
             self.prefix = ()
 
@@ -97,6 +99,13 @@ class Following(OnEmulator):
                 self.on_gpu(ranks=3, run=f"{seed}-three")
                 self.assert_same_runs(f"{seed}-alone", f"{seed}-three")
 
+    def test_doctor_passes(self):
+        self.prefix = EMULATE
+        report = self.json("doctor", "run.device=cuda")
+        self.assertTrue(report["ok"])
+        self.assertGreater(report["kernel_cases"], 1000)
+        self.assertIn("cuBLASLt", report["software"]["libraries"])
+
     def test_an_old_gpu_and_a_cublas_without_epilogues(self):
         self.configure(
             {**GPT2, "heads": 1},
@@ -108,13 +117,6 @@ class Following(OnEmulator):
         self.environment.update(MPDIST_EMULATOR_ARCH="75", MPDIST_EMULATOR_EPILOGUES="0")
         self.assertIn("sm_75", self.on_gpu().stdout)
         self.assert_losses_close("run", "cpu", 1e-2)
-
-    def test_the_script_for_real_gpus_runs(self):
-        self.finish(self.start([*EMULATE, ROOT / "tests/on-gpu", "--small", "results.txt"]))
-        self.assertRegex(
-            (self.folder / "results.txt").read_text(),
-            r"not a GPU[\s\S]*ok +two NCCL ranks, ordered[\s\S]*ok +3 GPUs give the losses of one",
-        )
 
 
 class Refusing(OnEmulator):

@@ -9,7 +9,7 @@ from pathlib import Path
 from support import BIN, GPT2, ROOT, SANITIZED, Case, main
 
 EMULATE = ROOT / "tests/emulate"
-WRONG, REJECTED = 1, 70
+WRONG, DIVERGED, REJECTED = 1, 3, 70
 
 
 class Rules(Case):
@@ -61,8 +61,9 @@ class Rules(Case):
         for case in cases.split():
             with self.subTest(case):
                 self.assertEqual(self.outcomes(case), {REJECTED})
-        for case in ("nccl_offset", "nccl_mismatch", "nccl_one_gpu", "nccl_gpu"):
-            self.assertNotIn(0, self.outcomes(case, ranks=3), case)
+        for case in ("nccl_offset", "nccl_mismatch", "nccl_gpu"):
+            self.assertEqual(self.outcomes(case, ranks=3), {REJECTED}, case)
+        self.assertEqual(self.outcomes("nccl_one_gpu", ranks=3), {WRONG})
 
 
 class Rebuilt(Case):
@@ -120,6 +121,19 @@ class Tiling(Rebuilt):
         self.assertEqual(job.returncode, 0, output)
 
 
+class Crashing(Rebuilt):
+    def test_the_op_cases_go_on_after_one_that_crashes(self):
+        store = "args.losses[blockIdx.x] = sum;"
+        self.build_with(
+            "cuda", "kernels/cuda/loss.cu", store, f"{{ if (args.width == 3) __trap(); {store} }}"
+        )
+        self.environment.update(TEST_KERNEL="squared_error", TEST_ONLY="fast fp32", TEST_VERBOSE="1")
+        output = self.finish(self.start([BIN / "test_kernels", "cuda"]), WRONG).stdout
+        self.assertRegex(output, rf"FAILED cuda fast: squared_error 300x3 .* exit code {REJECTED}\ncuda fast")
+        others = output.count("cuda fast squared_error") - 1
+        self.assertIn(f": {others} passed, 1 failed", output)
+
+
 class Planted(Rebuilt):
     def setUp(self):
         super().setUp()
@@ -133,16 +147,18 @@ class Planted(Rebuilt):
 
     def is_caught(self, ranks=1):
         result = self.train("run.device=cuda", ranks=ranks, code=None)
-        self.assertIn(result.returncode, (0, REJECTED), result.text)
+        self.assertIn(result.returncode, (0, DIVERGED, REJECTED), result.text)
+        if result.returncode == 0:
+            self.assertEqual(self.column("step"), [1, 2, 3])
         pairs = zip(self.column("loss"), self.column("loss", "cpu"), strict=False)
         return (
-            result.returncode == REJECTED
+            result.returncode != 0
             or "warning" in result.stderr
             or any(not own or abs(own / other - 1) > 0.01 for own, other in pairs)
         )
 
     def test_nothing_is_caught_without_a_fault(self):
-        self.build_with("cuda", "kernels/cuda/device.c", "stream_wait", "stream_wait")
+        self.build_with("cuda", "kernels/cuda/backend.c", "stream_wait", "stream_wait")
         self.assertFalse(self.is_caught(ranks=2))
 
     def test_a_removed_barrier(self):
@@ -152,7 +168,7 @@ class Planted(Rebuilt):
     def test_a_removed_stream_wait(self):
         self.build_with(
             "cuda",
-            "kernels/cuda/device.c",
+            "kernels/cuda/backend.c",
             "cudaStreamWaitEvent(cuda->streams[stream], (cudaEvent_t)event, 0)",
             "cudaSuccess",
         )

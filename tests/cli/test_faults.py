@@ -3,6 +3,8 @@
 Each test takes a seeded sample of the calls of a small resumed run. MPDIST_FAULTS=all takes every one.
 """
 
+import functools
+import json
 import os
 import random
 import re
@@ -51,23 +53,49 @@ class Faults(Case):
             self.assertRegex(result.stderr, r"mpdist: \S|libgomp: ")
             self.assertFalse((self.folder / "run/DONE").exists() and self.saved_steps()[-1] < 5)
 
-    def sweep(self, count, sample, variable, **variables):
-        self.assertGreater(count, 5)
-        calls = range(1, count + 1)
-        if os.environ.get("MPDIST_FAULTS") == "all":
-            print(f"{self.id()}: {count} calls, {variables}", flush=True)
-        else:
-            calls = random.Random(0).sample(calls, min(sample, count))
-        for call in calls:
-            with self.subTest(call=call, **variables):
-                self.check(self.attempt(**{variable: call}, **variables))
+    def sweep(self, count, sample, fail_call):
+        """`fail_call(number)` gives a run's result, and whether its fault fired.
 
+        Threads and polling make the count of calls vary a little, so one of the last may never come. Such a
+        run does not count towards the sample.
+        """
+        self.assertGreater(count, 5)
+        takes_all = os.environ.get("MPDIST_FAULTS") == "all"
+        wanted = count if takes_all else min(sample, count)
+        fired = 0
+        for call in random.Random(0).sample(range(1, count + 1), count):
+            result, has_fired = fail_call(call)
+            fired += has_fired
+            self.assertTrue(has_fired or call > 0.9 * count, f"call {call} of {count} never failed")
+            with self.subTest(call=call):
+                self.check(result)
+            if fired == wanted:
+                break
+        if takes_all:
+            print(f"{self.id()}: {fired} of {count} calls failed in turn", flush=True)
+
+
+class OnTheHost(Faults):
     def sweep_preloaded(self, kind, rank, sample):
         if not (BIN / "libfaults.so").exists():
             self.skipTest("a sanitizer's build cannot preload the faults")
-        variables = {"LD_PRELOAD": BIN / "libfaults.so", "FAULT_KIND": kind, "FAULT_RANK": rank}
-        self.assertEqual(self.attempt(FAULT_COUNT=self.folder / "count", **variables).returncode, 0)
-        self.sweep(int((self.folder / "count").read_text()), sample, "FAULT_AT", **variables)
+        count, fired = self.folder / "count", self.folder / "fired"
+        variables = {
+            "LD_PRELOAD": BIN / "libfaults.so",
+            "FAULT_KIND": kind,
+            "FAULT_RANK": rank,
+            "FAULT_FIRED": fired,
+        }
+
+        def fail_call(number):
+            fired.unlink(missing_ok=True)
+            return self.attempt(FAULT_AT=number, FAULT_COUNT=count, **variables), fired.exists()
+
+        count.unlink(missing_ok=True)
+        result, has_fired = fail_call(0)
+        self.assertEqual((result.returncode, has_fired), (0, False), result.text)
+        with self.subTest(kind=kind, rank=rank):
+            self.sweep(int(count.read_text()), sample, fail_call)
 
     def test_allocations_of_one_rank_alone_libraries_included(self):
         self.prepare(ranks=1)
@@ -83,18 +111,8 @@ class Faults(Case):
         for rank in (0, 1):
             self.sweep_preloaded("disk", rank, 8)
 
-    def test_cuda_and_nccl_errors(self):
-        self.prefix = [ROOT / "tests/emulate"]
-        self.configure(MLP, train={"steps": 5, "batch": 2}, run={"timeout": 2}, checkpoint={"keep_every": 2})
-        self.prepare("run.device=cuda", "precision.dtype=fp32", ranks=2)
-        trace = self.attempt(MPDIST_EMULATOR_TRACE=1, MPDIST_EMULATOR_FAIL_RANK=1).stderr
-        count = max(int(number) for number in re.findall(r"call (\d+)", trace))
-        for is_lost in (0, 1):
-            self.sweep(
-                count, 4, "MPDIST_EMULATOR_FAIL", MPDIST_EMULATOR_FAIL_RANK=1, MPDIST_EMULATOR_STICKY=is_lost
-            )
-
     def test_a_really_full_disk(self):
+        """It has room for the checkpoint of step 4, which is kept for good, and none for the last."""
         if subprocess.run(
             ["unshare", "-rm", "mount", "-t", "tmpfs", "none", self.folder], capture_output=True, check=False
         ).returncode:
@@ -102,14 +120,118 @@ class Faults(Case):
         self.prepare(ranks=2)
         job = " ".join(self.command(["test.yaml", "run.dir=disk/run"], 2))
         script = f"""mkdir disk && mount -t tmpfs -o size=1m none disk && cp -r start disk/run
-            head -c 2000000 /dev/zero >disk/filler 2>/dev/null; truncate -s -20K disk/filler
+            head -c 2000000 /dev/zero >disk/filler 2>/dev/null; truncate -s -100K disk/filler
             {job}; echo "full: exit $?, saved" $(ls disk/run/checkpoints); ls disk/run/DONE
             rm disk/filler; {job} && cp -r disk/run run"""
         result = self.finish(self.start(["unshare", "-rm", "sh", "-c", script]))
-        self.assertIn("full: exit 1, saved step-00000002\n", result.stdout)
+        self.assertIn("full: exit 1, saved step-00000002 step-00000004\n", result.stdout)
         self.assertNotIn("DONE", result.stdout)
         self.assertRegex(result.stderr, r"No space left.*tried again[\s\S]*mpdist: step 5 could not be saved")
         self.assert_same_runs("run", "unbroken")
+
+
+class Exporting(Case):
+    def export(self, call):
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        self.environment["FAULT_AT"] = str(call)
+        return self.mpdist("export", "run", "out", code=None)
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.folder.glob("out/[!.]*")}
+
+    def test_a_failed_allocation_gives_a_message_or_the_same_files(self):
+        if not (BIN / "libfaults.so").exists():
+            self.skipTest("a sanitizer's build cannot preload the faults")
+        self.configure({**GPT2, "layers": 1}, train={"steps": 1})
+        self.train()
+        self.environment.update(
+            LD_PRELOAD=str(BIN / "libfaults.so"), FAULT_KIND="allocation", FAULT_COUNT="count"
+        )
+        self.assertEqual(self.export(0).returncode, 0)
+        whole, count = self.files(), int((self.folder / "count").read_text())
+        calls = range(1, count + 1)
+        for call in calls if os.environ.get("MPDIST_FAULTS") == "all" else random.Random(0).sample(calls, 60):
+            result = self.export(call)
+            with self.subTest(call=call):
+                self.assertIn(result.returncode, (0, 1, 2), result.text)
+                if result.returncode == 0:
+                    self.assertTrue(self.files() == whole)
+                else:
+                    self.assertRegex(result.stderr, r"mpdist: \S")
+                    self.assertEqual(self.files(), {})
+
+
+class Previewing(Case):
+    def test_a_failed_allocation_gives_a_message_or_the_same_preview(self):
+        if not (BIN / "libfaults.so").exists():
+            self.skipTest("a sanitizer's build cannot preload the faults")
+        for name in "ab":
+            (self.folder / f"{name}.jsonl").write_text('{"prompt": "q", "response": "r"}\n' * 10)
+        self.configure(data={"train": ["a.jsonl", "b.jsonl"], "weights": [1, 2]})
+        whole = self.json("preview", "test.yaml")
+        self.environment.update(
+            LD_PRELOAD=str(BIN / "libfaults.so"), FAULT_KIND="allocation", FAULT_COUNT="count", FAULT_AT="0"
+        )
+        self.json("preview", "test.yaml")
+        calls = range(1, int((self.folder / "count").read_text()) + 1)
+        for call in calls if os.environ.get("MPDIST_FAULTS") == "all" else random.Random(0).sample(calls, 60):
+            self.environment["FAULT_AT"] = str(call)
+            result = self.mpdist("preview", "test.yaml", "--json", code=None)
+            with self.subTest(call=call):
+                self.assertIn(result.returncode, (0, 1, 2), result.text)
+                if result.returncode == 0:
+                    self.assertEqual(json.loads(result.stdout), whole)
+                else:
+                    self.assertRegex(result.stderr, r"mpdist: \S")
+
+
+class OnTheEmulator(Faults):
+    prefix = (ROOT / "tests/emulate",)
+
+    def trace(self, ranks, rank):
+        """The names of that rank's calls to CUDA, cuBLASLt and NCCL, in their order."""
+        self.configure(MLP, train={"steps": 5, "batch": 2}, run={"timeout": 2}, checkpoint={"keep_every": 2})
+        self.prepare("run.device=cuda", "precision.dtype=fp32", ranks=ranks)
+        self.environment["MPDIST_EMULATOR_FAIL_RANK"] = str(rank)
+        result = self.attempt(MPDIST_EMULATOR_TRACE=1)
+        self.assertEqual(result.returncode, 0, result.text)
+        return re.findall(r"emulator: call \d+, (.*)", result.stderr)
+
+    def fail_call(self, number, is_lost=0):
+        result = self.attempt(MPDIST_EMULATOR_FAIL=number, MPDIST_EMULATOR_STICKY=is_lost)
+        return result, f" fails call {number}, " in result.stderr
+
+    def fail_first(self, name, calls):
+        number = calls.index(name) + 1
+        result, _ = self.fail_call(number)
+        self.assertIn(f" fails call {number}, {name}\n", result.stderr)
+        self.check(result)
+        return result
+
+    def test_cuda_and_nccl_errors(self):
+        count = len(self.trace(ranks=2, rank=1))
+        for is_lost in (0, 1):
+            with self.subTest(is_lost=is_lost):
+                self.sweep(count, 4, functools.partial(self.fail_call, is_lost=is_lost))
+
+    def test_the_first_call_of_each_kind_on_one_rank(self):
+        """A sample seldom meets the calls that are made only once, at the start."""
+        calls = self.trace(ranks=1, rank=0)
+        self.assertLessEqual({"cudaGetDeviceCount", "cublasLtCreate", "cublasLtMatmul"}, set(calls))
+        for name in sorted(set(calls)):
+            with self.subTest(name):
+                self.fail_first(name, calls)
+
+    def test_an_error_of_nccl_is_passed_on_in_its_words(self):
+        calls = self.trace(ranks=2, rank=0)
+        for name, words in {
+            "ncclGetUniqueId": "NCCL reports unhandled system error",
+            "ncclAllReduce": "NCCL reports unhandled system error: a failure planted by the emulator",
+        }.items():
+            with self.subTest(name):
+                result = self.fail_first(name, calls)
+                self.assertNotEqual(result.returncode, 0)
+                self.assertIn(words, result.stderr)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Files as people type and save them, their limits, and odd names on their way through the launchers."""
 
+import bz2
+import gzip
 import json
+import lzma
 import os
 import shutil
 import struct
 
-from support import GPT2, RESNET, ROOT, main, write_npy
+from support import GPT2, RESNET, ROOT, main, prose, write_npy
 from test_text import CHATML, WithTokenizer
 
 BOM = b"\xef\xbb\xbf"
@@ -17,6 +20,7 @@ def ways_to_save(text):
     yield "bom and crlf", BOM + windows.encode()
     yield "blanks", ("\n" + text.replace("\n", " \t\n\n").rstrip()).encode()
     yield "utf-16", windows.encode("utf-16")
+    yield "utf-32", windows.encode("utf-32")
     yield "utf-16 without its mark", text.encode("utf-16-be")
 
 
@@ -102,9 +106,88 @@ class Records(Input):
         self.assertIn(f'\\"{2**70}[[{2**100} 42', output)
 
     def test_a_suggested_command_quotes_its_path(self):
-        name = self.write("it's $(a).zst", b"\x28\xb5\x2f\xfd")
+        name = self.write("it's $(a).pdf", b"%PDF-")
         message = self.mpdist("tokenize", "bpe", name, "-o", "o.npy", code=2).stderr
-        self.assertIn("""zstd -d 'it'\\''s $(a).zst'""", message)
+        self.assertIn("""pdftotext 'it'\\''s $(a).pdf'""", message)
+
+
+def zstd(data):
+    """One frame of one stored block, without a checksum: Python before 3.14 has no Zstandard."""
+    return b"\x28\xb5\x2f\xfd\0\x38" + (len(data) << 3 | 1).to_bytes(3, "little") + data
+
+
+class Compressed(Input):
+    WAYS = (("gz", gzip.compress), ("zst", zstd), ("xz", lzma.compress), ("bz2", bz2.compress))
+
+    def test_joined_members_are_read_whole(self):
+        # A block of the reader ends inside one of the surrogate pairs.
+        text = ("😀" * 20000).encode("utf-16")
+        records = b'{"text": "a"}\n{"text": "b"}\n'
+        for ending, pack in self.WAYS:
+            names = [
+                self.write(f"a.txt.{ending}", pack(text[:999]) + pack(text[999:])),
+                self.write(f"empty.txt.{ending}", pack(b"")),
+                self.write(f"a.JSONL.{ending}", pack(records[:20]) + pack(records[20:])),
+            ]
+            self.assertEqual(
+                bytes(self.ids(*names, "--no-separator")), ("😀" * 20000 + "ab").encode(), ending
+            )
+
+    def test_damage_is_refused_by_name(self):
+        text = prose(300).encode()
+        cases = [(ending, pack(text)[:cut]) for ending, pack in self.WAYS for cut in (8, -1)]
+        cases.append(("gz", gzip.compress(b"a" * 65536)[:-5]))  # the cut falls where the reader's block ends
+        # Only its checksum gives away a changed byte of a stored block.
+        cases.append(("gz", gzip.compress(text, 0).replace(b"rank", b"tank", 1)))
+        cases.append(("bz2", bz2.compress(text) + b"X" + bz2.compress(text)[1:]))
+        for ending, pack in self.WAYS[2:]:
+            changed = bytearray(pack(text))
+            changed[len(changed) // 2] ^= 4
+            cases.append((ending, bytes(changed)))
+        for ending, content in cases:
+            name = self.write(f"bad.txt.{ending}", content)
+            self.refused("tokenize", "bpe", name, "-o", "o.npy", saying=f"{name}.*cut off or damaged")
+
+    def test_idx_arrays_train_as_the_plain_ones(self):
+        self.configure(RESNET, train={"steps": 1, "batch": 2}, eval={"samples": 2})
+        images = b"\0\0\x08\3" + struct.pack(">3I", 30, 8, 8) + prose(999).encode()[: 30 * 64]
+        labels = b"\0\0\x08\1" + struct.pack(">I", 30) + bytes([0, 1, 2] * 10)
+        for ending, pack in [("plain", bytes), *self.WAYS]:
+            x, y = self.write(f"x.{ending}", pack(images)), self.write(f"y.{ending}", pack(labels))
+            self.train(f"data.train={x}", f"data.train_targets={y}", run=ending)
+            self.assertEqual(self.column("loss", ending), self.column("loss", "plain"))
+
+
+class Arguments(Input):
+    def get(self, key, *words):
+        return self.mpdist("keys", *words, "--get", key).stdout
+
+    def test_a_script_gets_a_setting_without_data_or_mpi(self):
+        self.environment |= {"OMPI_COMM_WORLD_SIZE": "2", "SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
+        self.assertEqual(self.get("run.dir", "test.yaml", "data.train=absent"), f"{self.folder}/run\n")
+        self.assertEqual(self.get("train.batch", "test.yaml"), "2\n")
+        self.assertEqual(self.get("optimizer.lr", "test.yaml", "optimizer.lr=2E-3"), "0.002\n")
+        self.assertEqual(self.get("run.device", "run.device=CPU"), "cpu\n")
+        self.assertEqual(self.get("data.valid"), "\n")
+        self.refused("keys", "--get=run.dri", saying="the nearest is run.dir")
+        self.refused("keys", "--get", "run.dir", "test.yaml", "train.batch=x", saying="train.batch")
+
+    def test_flags_are_spelled_out_and_may_stand_anywhere(self):
+        self.environment["POSIXLY_CORRECT"] = "1"
+        self.write("-a.txt", "a")
+        self.mpdist("tokenize", "--force", "bpe", "-o=a.npy", "--shard-tokens", "1_000", "--", "-a.txt")
+        self.assertTrue((self.folder / "a.npy").exists())
+        for word, message in {
+            "--forc": "unknown option --forc;",
+            "-force": "unknown option -force;",
+            "--o": "unknown option --o;",
+            "--force=no": "--force takes no value",
+            "-o": "-o needs a value",
+            "--shard-tokens=0": "--shard-tokens: 0 is not between",
+            "--shard-tokens=0x10": "is not a whole number",
+            "--run.seed=1": "written without dashes",
+        }.items():
+            self.refused("tokenize", "bpe", "text.txt", word, saying=message)
 
 
 class Tokenizers(Input):
@@ -209,7 +292,7 @@ class Metrics(Input):
 
     def test_a_report_from_metrics_that_were_saved_again(self):
         self.train()
-        wide = ["utf-16", "utf-16 without its mark"]
+        wide = ["utf-16", "utf-32", "utf-16 without its mark"]
         self.assert_any_way_gives_the_same(self.NAME, lambda: self.mpdist("report", "run").text, but=wide)
         text = (self.folder / self.NAME).read_text()
         self.write(self.NAME, text.replace('"step": 2', '"step": "2"'))
@@ -289,7 +372,7 @@ class Launchers(Input):
 
     def test_a_host_file_however_it_was_saved(self):
         text = "# 上海 rack\na slots=2\nann@b.invalid:4\nc\nc\n"
-        slots = self.assert_any_way_gives_the_same("hosts", self.slots, text)
+        slots = self.assert_any_way_gives_the_same("hosts", self.slots, text, but=["utf-32"])
         self.assertEqual(slots, "a 2\nann@b.invalid 4\nc 2\n")
 
     def test_only_plain_host_names_get_through(self):
@@ -330,6 +413,18 @@ class Launchers(Input):
         shutil.move(self.folder / "mocks", self.folder / "my mocks")
         self.environment["PATH"] = f"{self.folder}/my mocks:{os.environ['PATH']}"
         self.assertIn("without spaces", self.call("run", "--hosts", hosts, *words, code=2).stderr)
+
+    def test_the_device_setting_decides_whether_gpus_count(self):
+        self.mock("nvidia-smi", "echo 0, GPU-a, 0:1:0.0; echo 1, GPU-b, 0:2:0.0")
+        self.environment.pop("CUDA_VISIBLE_DEVICES", None)
+        for words, gpus in {
+            (self.config,): 0,
+            ("bench", "--steps", 2, self.config, "train.batch=4"): 0,
+            (self.config, "run.device=auto"): 2,
+            ("doctor", "run.device=CPU"): 0,
+            ("doctor",): 2,
+        }.items():
+            self.assertEqual(self.call("bind", "--count-gpus", *words).text, f"0 {gpus}\n", words)
 
     def test_the_sweep_and_the_comparison_write_where_they_are_told(self):
         self.write("hosts", "a:1\r\n".encode("utf-16"))

@@ -52,6 +52,7 @@ class Endurance(Case):
         job = self.start(self.command(["test.yaml"], 2))
         self.wait_until(self.saved_steps, job)
         samples = {pid: [] for pid in rank_pids(job).values()}
+        self.assertEqual(len(samples), 2)
         with contextlib.suppress(OSError):
             while self.saved_steps()[-1] < 19500:
                 for pid, taken in samples.items():

@@ -83,7 +83,9 @@ class Networks(Case):
             found = self.json("eval", "test.yaml", source, "train.micro_batch=5", ranks=2)
             self.assertAlmostEqual(found["loss"], scores["loss"], delta=1e-6)
             self.assertEqual(found["accuracy"], scores["accuracy"])
-        self.train("model.from=model", "train.steps=1", "debug.overflow=[{step: 1, rank: 0}]", run="from")
+        self.train(
+            "model.from=model", "train.steps=1", "debug.overflow=[{step: 1, rank: 0}]", run="from", code=3
+        )
         self.assertEqual(self.averages("from"), self.averages())
         self.refused("sample", "run", saying="resnet, which writes no text")
 

@@ -74,10 +74,9 @@ class Divergence(Case):
         self.assertEqual(
             [(event["step"], event["reason"]) for event in self.events("end")], [(24, "diverged")]
         )
-        start = self.tensors("start")
-        self.assertTrue(
-            all(data == start[name] for name, data in self.tensors().items() if name.startswith("weights/"))
-        )
+        start, end = self.tensors("start"), self.tensors()
+        weights = [name for name in start if name.startswith("weights/")]
+        self.assertTrue(weights and all(end[name] == start[name] for name in weights))
         self.assertFalse((self.folder / "run/DONE").exists())
 
     def test_a_forward_overflow_is_traced_replayed_and_recovered_from(self):
@@ -116,12 +115,12 @@ class Worth(Case):
             "optimizer.momentum=0.9",
             "train.steps=1",
         ]
-        self.mpdist(ROOT / "configs/underflow-mlp.yaml", f"run.dir={run}", "run.device=cpu", *settings)
-        return (
-            None
-            if self.column("skipped", run)[0]
-            else floats(self.tensors(run)["sgd.momentum/layers.0.weight"])
-        )
+        config = ROOT / "configs/underflow-mlp.yaml"
+        result = self.mpdist(config, f"run.dir={run}", "run.device=cpu", *settings, code=None)
+        if self.column("skipped", run) == [True]:
+            return None
+        self.assertEqual(result.returncode, 0, result.text)
+        return floats(self.tensors(run)["sgd.momentum/layers.0.weight"])
 
     def test_scaling_saves_a_gradient_that_fp16_loses(self):
         exact = self.first_layer_gradient("fp32", 1)

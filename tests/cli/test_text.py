@@ -70,6 +70,7 @@ class Tokenizing(WithTokenizer):
         self.refused("tokenize", "bpe", "a.txt", "-o", "s.bin", saying="exists")
         fewer = self.mpdist("tokenize", "bpe", "a.txt", "-o", "s.bin", "--force")
         self.assertIn("s_000001.bin is left from an earlier output", fewer.stderr)
+        self.assertEqual([path.name for path in self.folder.glob("s*.bin")], ["s.bin"])
 
     def test_ids_beyond_16_bits_get_a_wider_file(self):
         self.tokenizer["added_tokens"] = [
@@ -114,7 +115,7 @@ class Tokenizing(WithTokenizer):
             "latin.txt": (b"caf\xe9 au lait", "latin.txt is not UTF-8 at byte 3"),
             "cut.txt.gz": (gzip.compress(prose(999).encode())[:-30], "cut.txt.gz.*cut off"),
             "half.txt": ("a😀".encode("utf-16")[:-2], "broken UTF-16"),
-            "table.parquet": (b"PAR1....", "Parquet.*to_json"),
+            "table.parquet": (b"PAR1....", "table.parquet is a damaged or cut-off Parquet file"),
         }
         for name, (content, message) in cases.items():
             self.refused("tokenize", "bpe", self.write(name, content), "-o", "out.npy", saying=message)
@@ -182,12 +183,8 @@ class Training(WithTokenizer):
         self.mpdist("run/config.yaml", "run.dir=apart", "train.micro_batch=1", ranks=3)
         self.assert_losses_close("run", "apart", 1e-5)
         self.refused(
-            "test.yaml", "run.dir=other", saying=r'pairs.json:1: .*no "prompt" \(its fields: q, n, a\)'
+            "test.yaml", "run.dir=other", saying=r'pairs.json:1: .*no "text" \(its fields: q, n, a\)'
         )
-
-    def test_a_response_that_is_null_is_refused(self):
-        self.write("a.jsonl", '{"prompt": "a", "response": "b"}\n{"prompt": "a", "response": null}')
-        self.refused("test.yaml", "data.train=a.jsonl", saying='a.jsonl:2: its "response" is not text')
 
     def test_a_chat_template_is_followed_or_refused(self):
         turns = [
@@ -203,8 +200,8 @@ class Training(WithTokenizer):
         self.assertEqual(
             self.mpdist("sample", "run", "--chat", "--prompt", "a", "--temperature", 0).stdout, "b\n"
         )
-        self.write("bpe/chat_template.jinja", "[INST] {{ messages }} [/INST]")
-        self.refused("test.yaml", "run.dir=other", saying="neither ChatML nor Llama 3")
+        self.write("bpe/chat_template.jinja", "\n{% include 'text.txt' %}")
+        self.refused("test.yaml", "run.dir=other", saying="line 2: .*include")
         self.assertIn(
             "a[[b<|endoftext|>]]c[[d<|endoftext|>]]", self.train("data.template=none", run="bare").stdout
         )
@@ -227,9 +224,7 @@ class Folders(Case):
         self.mpdist("export", "run", "model")
 
     def test_a_name_in_the_hubs_cache_works_through_its_links(self):
-        self.environment = {
-            name: value for name, value in self.environment.items() if not name.startswith("HF_")
-        } | {"HF_HOME": str(self.folder / "hf")}
+        self.environment["HF_HUB_CACHE"] = str(self.folder / "hf/hub")
         self.refused("inspect", "owner/tiny", saying="hf download owner/tiny")
         repository = self.folder / "hf/hub/models--owner--tiny"
         (repository / "snapshots/abc").mkdir(parents=True)

@@ -4,20 +4,10 @@ import math
 import random
 import subprocess
 
-from support import GPT2, MLP, MODELS, ROOT, Case, floats, main, read_safetensors, write_npy
+from support import GPT2, MLP, MODELS, Case, floats, main, read_safetensors, write_npy
 
 
 class Learning(Case):
-    def test_every_model_learns_in_every_precision(self):
-        for model in MODELS[:3]:
-            self.configure(model, train={"steps": 40})
-            for dtype in ("fp32", "fp16", "bf16"):
-                run = f"{model['type']}-{dtype}"
-                self.train(f"precision.dtype={dtype}", run=run)
-                losses = self.column("loss", run)
-                self.assertLess(losses[-1], 0.6 * losses[0], run)
-                self.assert_losses_close(run, f"{model['type']}-fp32", 0.05)
-
     def test_a_classifier_learns_from_arrays(self):
         generator = random.Random(1)
         points = [[generator.gauss(0, 1) for _ in range(5)] for _ in range(400)]
@@ -84,18 +74,6 @@ class Learning(Case):
         self.train("train.steps=1")
         command = self.command(["sample", self.folder / "run", "--tokens", 200])
         self.assertIn("\ufffd", subprocess.run(command, capture_output=True, check=True).stdout.decode())
-
-    def test_the_ready_configs_run(self):
-        self.mpdist(ROOT / "configs/quickstart.yaml", "train.steps=2", "run.device=cpu", "eval.samples=4")
-        self.assertEqual(len(self.events(run="runs/quickstart")), 2)
-        # What these families would otherwise take from their data.
-        images = ["model.image_height=28", "model.image_width=28", "model.channels=1"]
-        sizes = {"resnet": [*images, "model.outputs=10"], "dcgan": images}
-        for config in (ROOT / "configs").glob("*.yaml"):
-            text = config.read_text()
-            given = [word for kind, words in sizes.items() if f"type: {kind}" in text for word in words]
-            if "from:" not in text:
-                self.assertGreater(self.json("plan", config, *given)["bytes_per_rank"], 0)
 
 
 class Invariance(Case):

@@ -1,6 +1,7 @@
 # The CUDA and NCCL modules once more, built by the host compiler into bin/emulator. This needs only the
 # toolkit's headers, so it does not depend on MPDIST_CUDA.
 option(MPDIST_EMULATOR "Build the CUDA emulator where the CUDA Toolkit's headers are found" ON)
+option(MPDIST_EMULATOR_COVERAGE "Count the emulated modules' lines for gcov; tests/emulator/coverage sets it" OFF)
 set(header_hints ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR} ENV CUDA_HOME ENV CUDA_PATH
                  PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
 find_path(EMULATOR_CUDA_HEADERS cublasLt.h HINTS ${header_hints})
@@ -39,6 +40,11 @@ function(emulated target)
   if(NOT MPDIST_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
   endif()
+  if(MPDIST_EMULATOR_COVERAGE)
+    # A higher level would merge branches before they are counted.
+    target_compile_options(${target} PRIVATE --coverage -Og)
+    target_link_options(${target} PRIVATE --coverage)
+  endif()
   target_link_libraries(${target} PRIVATE mpdist-emulator mpd_error m ${CMAKE_DL_LIBS})
 endfunction()
 
@@ -55,6 +61,18 @@ emulated_module(nccl comm/nccl)
 add_executable(emulator_rules)
 emulated(emulator_rules rules.cu)
 
+add_executable(test_limits)
+emulated(test_limits test_limits.cu)
+target_link_libraries(test_limits PRIVATE mpd_harness mpd_check)
+mpdist_test(emulator/limits ${PROJECT_SOURCE_DIR}/tests/emulate $<TARGET_FILE:test_limits>)
+
+mpdist_test_program(test_trials test_trials.c)
+mpdist_test(emulator/trials ${PROJECT_SOURCE_DIR}/tests/emulate $<TARGET_FILE:test_trials>)
+
+mpdist_test_program(test_links test_links.c)
+mpdist_test(emulator/links ${PROJECT_SOURCE_DIR}/tests/emulate ${PROJECT_SOURCE_DIR}/tests/mpirun 2
+            $<TARGET_FILE:test_links>)
+
 add_executable(test_library_cuda)
 emulated(test_library_cuda ${PROJECT_SOURCE_DIR}/tests/library/test_library_cuda.cu)
 target_link_libraries(test_library_cuda PRIVATE libmpdist mpd_harness)
@@ -68,5 +86,5 @@ foreach(route nccl mpi)
               $<TARGET_FILE:test_transport> cuda ${route})
 endforeach()
 # Once the emulator is built, not finding it is a failure.
-set_tests_properties(emulator/kernels emulator/library emulator/transport/nccl emulator/transport/mpi
-                     PROPERTIES SKIP_RETURN_CODE -1)
+set_tests_properties(emulator/kernels emulator/limits emulator/links emulator/library emulator/trials
+                     emulator/transport/nccl emulator/transport/mpi PROPERTIES SKIP_RETURN_CODE -1)

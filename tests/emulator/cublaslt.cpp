@@ -1,5 +1,5 @@
 /* cuBLASLt's products. The heuristic offers the worst that the preferences allow first: the split-K
- * algorithm with the known defect, then one that sums in the output's type, then a sound one. */
+ * algorithm with the known defect, then one that sums in the output's type, then two sound ones. */
 #include "tests/emulator/cublaslt.h"
 
 #include <algorithm>
@@ -10,7 +10,7 @@ using namespace emulator;
 
 namespace {
 
-constexpr int DEFECTIVE_ALGORITHM = 66;
+constexpr int DEFECTIVE_ALGORITHM = 66, SOUND_ALGORITHM = 21, LAST_ALGORITHM = 22;
 constexpr size_t SPLIT_WORKSPACE_BYTES = 4096;
 enum { A, B, C, D, BIAS };
 const char *const NAMES[] = {"cuBLASLt's A", "cuBLASLt's B", "cuBLASLt's C", "cuBLASLt's D",
@@ -28,6 +28,8 @@ struct Call {
     const void *pointers[5];
     float alpha, beta;
     void *workspace;
+    int64_t number = 0; /* among the products that have run */
+    bool workspace_is_dirty = false;
 };
 
 mpd_dtype dtype_of(const Layout &layout) {
@@ -135,8 +137,15 @@ uint32_t kind_of(const Problem &problem) {
            operation.epilogue << 20;
 }
 
+/* The planted fault. The last algorithm has it only when all do. */
+Fault fault_of(const Problem &problem, int algorithm) {
+    const Settings &set = settings();
+    const bool is_spared = algorithm == LAST_ALGORITHM && set.faulty_algorithms == 1;
+    return is_spared || (set.fault_rows != 0 && set.fault_rows != problem.n) ? Fault::none : set.fault;
+}
+
 size_t workspace_bytes(const Algorithm &algorithm) {
-    return algorithm.splits > 1 ? SPLIT_WORKSPACE_BYTES : 0;
+    return algorithm.splits > 1 || settings().fault == Fault::workspace ? SPLIT_WORKSPACE_BYTES : 0;
 }
 
 bool suits(const Algorithm &algorithm, const Problem &problem) {
@@ -150,9 +159,10 @@ bool suits(const Algorithm &algorithm, const Problem &problem) {
 std::vector<Algorithm> candidates(const Problem &problem, const Preference &preference) {
     const int architecture = settings().architecture;
     if ((problem.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT && !settings().epilogues) ||
-        (problem.layouts[A].type == CUDA_R_16BF && architecture < 80))
+        (problem.layouts[A].type == CUDA_R_16BF && architecture < 80) ||
+        fault_of(problem, SOUND_ALGORITHM) == Fault::absent)
         return {};
-    Algorithm sound = {21, 1, CUBLASLT_REDUCTION_SCHEME_NONE, {}, kind_of(problem)};
+    Algorithm sound = {SOUND_ALGORITHM, 1, CUBLASLT_REDUCTION_SCHEME_NONE, {}, kind_of(problem)};
     for (const int which : {A, B, C, D}) {
         const uint32_t strides = stride_alignment(problem.layouts[which]);
         sound.alignment[which] = std::min(preference.alignment[which], strides < 16 ? strides : 256);
@@ -171,6 +181,8 @@ std::vector<Algorithm> candidates(const Problem &problem, const Preference &pref
         offer_split(DEFECTIVE_ALGORITHM, 3, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     offer_split(6, 2, CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
     offer_split(6, 2, CUBLASLT_REDUCTION_SCHEME_INPLACE);
+    found.push_back(sound);
+    sound.id = LAST_ALGORITHM;
     found.push_back(sound);
     return found;
 }
@@ -265,6 +277,20 @@ float activate(const Operation &operation, mpd_dtype dtype, int64_t aux_index, f
     return value * (float)((1 + t) / 2 + x / 2 * (1 - t * t) * root * (1 + 3 * 0.044715 * x * x));
 }
 
+/* What a planted fault makes of a result. Most touch only the last of the program's rows. */
+float spoil(const Call &call, Fault fault, bool in_last_row, float value) {
+    const uint32_t epilogue = call.problem.operation.epilogue;
+    if (fault == Fault::nan && std::isnan(value))
+        return 0;
+    if (!in_last_row)
+        return value;
+    if (fault == Fault::wrong || (fault == Fault::workspace && call.workspace_is_dirty) ||
+        (fault == Fault::gelu && (epilogue & CUBLASLT_EPILOGUE_GELU || epilogue == CUBLASLT_EPILOGUE_DGELU)))
+        return 2 * value + 1;
+    /* Less than any tolerance, as with sums that are added in the order in which they arrive. */
+    return fault == Fault::unsteady ? value * (1 + 0x1p-22F * (float)(call.number % 2)) : value;
+}
+
 void multiply(const Call &call, int64_t batch) {
     const auto &[operation, layouts, m, n, k] = call.problem;
     if (settings().sketch && layouts[D].batches * m * n * k > 1 << 21)
@@ -272,8 +298,9 @@ void multiply(const Call &call, int64_t batch) {
     const std::vector<float> a = gather(call, A, batch, operation.transpose_a != CUBLAS_OP_N, m, k);
     const std::vector<float> b = gather(call, B, batch, operation.transpose_b != CUBLAS_OP_N, k, n);
     const mpd_dtype dtype = dtype_of(layouts[D]);
+    const Fault fault = fault_of(call.problem, call.algorithm.id);
     std::vector<float> sums;
-    for (int64_t column = 0; column < n; column++) {
+    for (int64_t column = 0; column < n - (fault == Fault::unwritten ? 1 : 0); column++) {
         sums.assign((size_t)m, 0);
         multiply_column(sums.data(), a.data(), b.data() + column * k, m, k);
         const int64_t from = batch * layouts[C].batch_stride + column * layouts[C].leading;
@@ -285,6 +312,8 @@ void multiply(const Call &call, int64_t batch) {
             if (operation.bias)
                 value += mpd_load(operation.bias, dtype, row);
             value = activate(operation, dtype, column * operation.aux_leading + row, value);
+            if (fault != Fault::none)
+                value = spoil(call, fault, column == n - 1, value);
             mpd_store((void *)call.pointers[D], dtype, to + row, value);
         }
     }
@@ -351,8 +380,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                        workspace};
     require_current(device_of(stream), __func__, "stream");
     require_call(call, workspaceSizeInBytes);
-    enqueue(stream, __func__, [call, workspaceSizeInBytes] {
+    if (fault_of(problem, call.algorithm.id) == Fault::refused)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (fault_of(problem, call.algorithm.id) == Fault::crash)
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    enqueue(stream, __func__, [call = call, workspaceSizeInBytes]() mutable {
+        static int64_t products;
         open_device_memory();
+        call.number = products++;
+        call.workspace_is_dirty = workspaceSizeInBytes > 0 && *(const uint8_t *)call.workspace != 0;
         std::fill_n((uint8_t *)call.workspace, std::min(workspaceSizeInBytes, SPLIT_WORKSPACE_BYTES), POISON);
         for (int64_t batch = 0; batch < call.problem.layouts[0].batches; batch++)
             multiply(call, batch);

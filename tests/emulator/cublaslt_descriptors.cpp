@@ -196,6 +196,10 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
     switch (attr) {
     case CUBLASLT_ALGO_CONFIG_ID:
         return get(algorithm.id, buf, sizeInBytes, sizeWritten);
+    case CUBLASLT_ALGO_CONFIG_TILE_ID:
+    case CUBLASLT_ALGO_CONFIG_STAGES_ID:
+    case CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION:
+        return get(uint32_t{0}, buf, sizeInBytes, sizeWritten);
     case CUBLASLT_ALGO_CONFIG_SPLITK_NUM:
         return get(algorithm.splits, buf, sizeInBytes, sizeWritten);
     case CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME:

@@ -15,6 +15,9 @@ namespace emulator {
 /* Every byte of fresh memory: NaN in each floating type, and -1 in each integer. */
 constexpr uint8_t POISON = 0xff;
 
+/* What cuBLASLt can be made to get wrong. */
+enum class Fault { none, wrong, unwritten, unsteady, nan, workspace, gelu, refused, absent, crash };
+
 /* From the variables MPDIST_EMULATOR_*, which tests/emulate lists. */
 struct Settings {
     int rank;
@@ -25,10 +28,13 @@ struct Settings {
     size_t memory_bytes;
     bool epilogues;
     size_t queue_length;
-    bool sketch; /* large work is checked, but not run. The check of the fast paths counts as small */
+    bool sketch;          /* large work is checked, but not run */
     int64_t failing_call; /* 0 unless this is the rank that fails */
     bool sticky;
     bool trace;
+    Fault fault;        /* none unless this is the rank that fails */
+    int64_t fault_rows; /* of the row-major products that have it, or 0 for all */
+    int faulty_algorithms;
 };
 const Settings &settings();
 

@@ -4,6 +4,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <unistd.h>
 
 namespace emulator {
@@ -28,6 +29,17 @@ int64_t number(const char *name, int64_t fallback, int64_t least, int64_t most) 
     return value;
 }
 
+Fault read_fault() {
+    const char *const names[] = {"",          "wrong", "unwritten", "unsteady", "nan",
+                                 "workspace", "gelu",  "refused",   "absent",   "crash"};
+    const char *text = getenv("MPDIST_EMULATOR_FAULT");
+    for (size_t i = 0; i < std::size(names); i++)
+        if (strcmp(text ? text : "", names[i]) == 0)
+            return (Fault)i;
+    fprintf(stderr, "emulator: MPDIST_EMULATOR_FAULT=%s is no fault; see tests/emulate --help\n", text);
+    _exit(2);
+}
+
 Settings read_settings() {
     Settings read{};
     read.rank = (int)number("OMPI_COMM_WORLD_RANK", 0, 0, INT32_MAX);
@@ -43,6 +55,9 @@ Settings read_settings() {
         read.failing_call = number("MPDIST_EMULATOR_FAIL", 0, 0, INT64_MAX);
         read.sticky = number("MPDIST_EMULATOR_STICKY", 0, 0, 1) != 0;
         read.trace = number("MPDIST_EMULATOR_TRACE", 0, 0, 1) != 0;
+        read.fault = read_fault();
+        read.fault_rows = number("MPDIST_EMULATOR_FAULT_ROWS", 0, 0, INT64_MAX);
+        read.faulty_algorithms = (int)number("MPDIST_EMULATOR_FAULT_ALGORITHMS", 1, 1, 2);
     }
     return read;
 }

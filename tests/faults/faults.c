@@ -3,17 +3,16 @@
  *     FAULT_KIND    allocation, own-allocation (asked for by the program itself, not by a library), or disk
  *     FAULT_AT      the call that fails, from 1; 0 for none
  *     FAULT_RANK
- *     FAULT_COUNT   a file that gets the number of such calls at the end */
-#include <dlfcn.h>
+ *     FAULT_COUNT   a file that gets the number of such calls at the end
+ *     FAULT_FIRED   a file that is made when the call fails */
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
-
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,12 +23,24 @@ void *__libc_memalign(size_t alignment, size_t bytes);
 
 static enum { NONE, ALLOCATION, OWN_ALLOCATION, DISK } kind;
 static long failing_call;
+static const char *fired_path;
 static atomic_long calls;
-static struct dl_find_object program;
+static uintptr_t code_start, code_end; /* of the program itself */
 
 static long number_in(const char *variable) {
     const char *text = getenv(variable);
     return text ? strtol(text, NULL, 10) : 0;
+}
+
+/* The first object that dl_iterate_phdr visits is the program. */
+static int find_code(struct dl_phdr_info *object, size_t bytes, void *unused) {
+    (void)bytes, (void)unused;
+    for (int i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_LOAD && object->dlpi_phdr[i].p_flags & PF_X) {
+            code_start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
+            code_end = code_start + object->dlpi_phdr[i].p_memsz;
+        }
+    return 1;
 }
 
 __attribute__((constructor)) static void arm(void) {
@@ -37,8 +48,9 @@ __attribute__((constructor)) static void arm(void) {
     if (!name || strcmp(program_invocation_short_name, "mpdist") != 0 ||
         number_in("OMPI_COMM_WORLD_RANK") != number_in("FAULT_RANK"))
         return;
-    _dl_find_object((void *)getauxval(AT_ENTRY), &program); /* NOLINT(performance-no-int-to-ptr) */
+    dl_iterate_phdr(find_code, NULL);
     failing_call = number_in("FAULT_AT");
+    fired_path = getenv("FAULT_FIRED");
     kind = strcmp(name, "allocation") == 0 ? ALLOCATION : OWN_ALLOCATION;
     kind = strcmp(name, "disk") == 0 ? DISK : kind;
 }
@@ -57,12 +69,14 @@ __attribute__((destructor)) static void report(void) {
 static bool is_chosen(bool counts, int cause) {
     if (!counts || ++calls != failing_call)
         return false;
+    if (fired_path) /* at once, since the process may not reach its destructors */
+        close(open(fired_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     errno = cause;
     return true;
 }
 
 static bool is_own(const void *caller) {
-    return caller >= program.dlfo_map_start && caller < program.dlfo_map_end;
+    return (uintptr_t)caller >= code_start && (uintptr_t)caller < code_end;
 }
 
 #define ALLOCATION_FAILS                                                                                     \

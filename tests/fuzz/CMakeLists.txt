@@ -1,7 +1,7 @@
 # With MPDIST_FUZZ these are libFuzzer's programs. Otherwise each replays its seeds and kept inputs as a test.
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds)
-add_custom_command(OUTPUT ${seeds}/config.dict DEPENDS seeds.py ${targets}
+add_custom_command(OUTPUT ${seeds}/config.dict DEPENDS seeds.py ../cli/columnar.py ${targets}
                    COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/seeds.py ${seeds})
 add_custom_target(fuzz_seeds DEPENDS ${seeds}/config.dict)
 

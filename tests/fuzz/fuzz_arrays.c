@@ -1,8 +1,8 @@
 /* A NumPy file or a .bin of tokens, then Megatron's .idx for it.
- * words: src/data/format_npy.c src/data/format_bin.c */
-#include "src/data/array_writer.h"
-#include "src/data/chain.h"
-#include "src/data/formats.h"
+ * words: src/data/files/format_npy.c src/data/files/format_bin.c */
+#include "src/data/files/array_writer.h"
+#include "src/data/files/chain.h"
+#include "src/data/files/formats.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_READ = 256 };

@@ -1,5 +1,5 @@
 /* A checkpoint's manifest, then the headers of two ranks' files.
- * words: src/checkpoint/manifest.c src/checkpoint/safetensors.c src/checkpoint/inspection.c src/config/keys.c
+ * words: src/checkpoint/manifest.c src/checkpoint/safetensors.c src/hub/inspection.c src/config/keys.c
  */
 #include "tests/fuzz/models.h"
 

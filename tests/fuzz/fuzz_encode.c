@@ -29,7 +29,7 @@ static void check(const mpd_tokenizer *tokenizer, mpd_encoder *encoder, fuzz_byt
     check_decoding(tokenizer, &whole, text);
     FUZZ_CHECK(FUZZ_ACCEPTS(mpd_encode(encoder, text.data, cut, false, &halves, &fuzz_error)));
     FUZZ_CHECK(
-        FUZZ_ACCEPTS(mpd_encode(encoder, text.data + cut, text.bytes - cut, false, &halves, &fuzz_error)));
+        FUZZ_ACCEPTS(mpd_encode_rest(encoder, text.data + cut, text.bytes - cut, &halves, &fuzz_error)));
     FUZZ_CHECK(whole.count == halves.count);
     for (int64_t i = 0; i < whole.count; i++)
         FUZZ_CHECK(whole.ids[i] == halves.ids[i]);

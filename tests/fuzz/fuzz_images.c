@@ -1,7 +1,7 @@
-/* A PNG or JPEG file: its header, its EXIF, and its pixels at a size that follows from its length.
- * words: src/data/image_file.c src/data/image_decode_png.c src/data/image_decode_jpeg.c */
-#include "src/data/array.h"
-#include "src/data/image_file.h"
+/* A PNG, JPEG or WebP file: its header, its EXIF, and its pixels, resized as follows from its length.
+ * words: src/image/image_file.c src/image/decode_png.c src/image/decode_jpeg.c src/image/decode_webp.c */
+#include "src/data/files/array.h"
+#include "src/image/image_file.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>
@@ -31,7 +31,11 @@ static void check_sample(const char *path, mpd_image_size size, uint64_t key) {
     FUZZ_CHECK(sample);
     for (int64_t i = 0; i < count; i++)
         sample[i] = NAN;
-    if (FUZZ_ACCEPTS(mpd_image_file_read(path, size, sample, &fuzz_error))) {
+    const mpd_preprocessing how = {.resize = (mpd_resize)(key / 2 % 2),
+                                   .filter = (mpd_filter)(key / 4 % 2),
+                                   .crop = key / 8 % 2 ? 1 : 0.875,
+                                   .rounding = (mpd_rounding)(key % 3)};
+    if (FUZZ_ACCEPTS(mpd_image_file_load(path, size, &how, sample, &fuzz_error))) {
         mpd_image_augment(sample, size, (int64_t)(key % 4 * (key % 7)), true, key);
         for (int64_t i = 0; i < count; i++)
             FUZZ_CHECK(fabsf(sample[i]) < 1.001F);

@@ -1,8 +1,8 @@
-/* The prompt's and the response's {field} templates, then a file: read as text, plain, gzipped or UTF-16, and
- * as JSON records that hold texts, pairs or chats.
- * words: src/data/records.c src/data/file_kind.c */
-#include "src/data/corpus.h"
-#include "src/data/stream.h"
+/* The prompt's and the response's {field} templates, then a file: read as text, plain, compressed or UTF-16,
+ * and as JSON records that hold texts, pairs or chats. words: src/data/sources/records.c
+ * src/data/sources/record_form.c src/data/sources/conversation.c src/base/data_file.c */
+#include "src/data/files/stream.h"
+#include "src/data/sources/corpus.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -25,9 +25,12 @@ static void read_as_text(mpd_corpus corpus, fuzz_bytes content) {
     mpd_path path = fuzz_file("data.txt", content);
     mpd_text_stream stream = {0};
     corpus.files = &(mpd_path_list){&(char *){path.text}, 1};
+    corpus.rules.is_legacy = true; /* so that it stays text, whatever it starts with */
     corpus.take = compare_with_stream;
     corpus.context = &stream;
-    if (FUZZ_ACCEPTS(mpd_stream_open(path.text, &stream, &fuzz_error)) &&
+    mpd_file_info file;
+    if (FUZZ_ACCEPTS(mpd_file_inspect(path.text, &file, &fuzz_error)) &&
+        FUZZ_ACCEPTS(mpd_stream_open(&file, &stream, &fuzz_error)) &&
         FUZZ_ACCEPTS(mpd_corpus_encode(&corpus, &fuzz_error)))
         FUZZ_CHECK(FUZZ_ACCEPTS(mpd_stream_read_more(&stream, &fuzz_error)) && stream.bytes == 0);
     mpd_stream_close(&stream);
@@ -43,18 +46,21 @@ static mpd_status check_ids(void *context, const mpd_tokens *tokens, mpd_error *
 
 static void read_as_records(mpd_corpus corpus, fuzz_bytes content) {
     mpd_path path = fuzz_file("data.jsonl", content);
-    const mpd_chat_format format = (mpd_chat_format)(MPD_CHAT_NONE + content.bytes % 3);
-    mpd_chat chat;
-    bool has_dialogs = false;
+    static const char *const formats[] = {"none", "chatml", "llama3"};
+    const mpd_chat_options options = {formats[content.bytes % 3], .keeps_vocabulary = true};
+    mpd_chat *chat = NULL;
+    mpd_corpus_contents found;
     corpus.files = &(mpd_path_list){&(char *){path.text}, 1};
-    if (!FUZZ_ACCEPTS(mpd_corpus_has_dialogs(corpus.files, corpus.settings, &has_dialogs, &fuzz_error)))
+    if (!FUZZ_ACCEPTS(mpd_corpus_survey(&corpus, &found, &fuzz_error)) || !found.has_records)
         return;
-    FUZZ_CHECK(FUZZ_ACCEPTS(mpd_chat_choose(corpus.tokenizer, format, &chat, &fuzz_error)));
-    corpus.chat = has_dialogs ? &chat : NULL;
+    bool has_dialogs = found.kind != MPD_RECORD_TEXT;
+    FUZZ_CHECK(FUZZ_ACCEPTS(mpd_chat_open(corpus.tokenizer, &options, &chat, &fuzz_error)));
+    corpus.chat = has_dialogs ? chat : NULL;
     corpus.separation = has_dialogs ? MPD_SEPARATE_NONE : MPD_SEPARATE_BETWEEN;
     corpus.take = check_ids;
     corpus.context = &has_dialogs;
     FUZZ_ACCEPTS(mpd_corpus_encode(&corpus, &fuzz_error));
+    mpd_chat_close(chat);
 }
 
 void fuzz_one(fuzz_bytes input) {
@@ -65,7 +71,7 @@ void fuzz_one(fuzz_bytes input) {
     FUZZ_CHECK(FUZZ_ACCEPTS(mpd_tokenizer_open(NULL, &tokenizer, &fuzz_error)));
     const mpd_notices silence = {0};
     const mpd_corpus corpus = {
-        .tokenizer = tokenizer, .settings = &settings, .threads = 1, .notices = &silence};
+        .tokenizer = tokenizer, .rules = {.settings = &settings}, .threads = 1, .notices = &silence};
     read_as_text(corpus, input);
     read_as_records(corpus, input);
     mpd_tokenizer_close(tokenizer);

@@ -1,6 +1,6 @@
 /* A run's metrics.jsonl, precision.jsonl and config.yaml, made into a page and then taken up by a resume.
  * words: src/report/summary.c src/report/page.c src/report/exponents.c src/report/advice.c */
-#include "src/report/journal.h"
+#include "src/report/metrics_log.h"
 #include "src/report/page.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -22,15 +22,15 @@ static mpd_status count_event(void *context, const json_t *event, mpd_error *err
 
 /* What a resume keeps, and what it adds, can be read again. */
 static void check_resume(const char *path) {
-    mpd_journal *journal = NULL;
+    mpd_metrics_log *log_file = NULL;
     int64_t kept = 0, found = 0;
     json_t *event = json_pack("{s:i}", "step", 3);
-    if (FUZZ_ACCEPTS(mpd_journal_open(path, 2, count_event, &kept, &journal, &fuzz_error))) {
-        FUZZ_CHECK(FUZZ_ACCEPTS(mpd_journal_append(journal, event, &fuzz_error)));
-        FUZZ_CHECK(FUZZ_ACCEPTS(mpd_journal_read(path, count_event, &found, &fuzz_error)) &&
+    if (FUZZ_ACCEPTS(mpd_metrics_log_open(path, 2, count_event, &kept, &log_file, &fuzz_error))) {
+        FUZZ_CHECK(FUZZ_ACCEPTS(mpd_metrics_log_append(log_file, event, &fuzz_error)));
+        FUZZ_CHECK(FUZZ_ACCEPTS(mpd_metrics_log_read(path, count_event, &found, &fuzz_error)) &&
                    found == kept + 1);
     }
-    mpd_journal_close(journal);
+    mpd_metrics_log_close(log_file);
     json_decref(event);
 }
 

@@ -1,14 +1,16 @@
 /* A text, then a tokenizer's files in the order of `names`.
- * words: src/text/tokenizer.c src/text/pipeline.c src/text/vocabulary.c src/text/chat.c */
-#include "src/checkpoint/tokenizer_files.h"
+ * words: src/text/load.c src/text/definition.c src/text/classes.c src/text/pipeline.c src/text/vocabulary.c
+ * src/text/chat.c */
+#include "src/hub/tokenizer_files.h"
 #include "src/text/chat.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
 
-static const char *const names[] = {"tokenizer.json",     "tokenizer_config.json",   "vocab.json",
-                                    "merges.txt",         "special_tokens_map.json", "generation_config.json",
-                                    "chat_template.jinja"};
+static const char *const names[] = {
+    "tokenizer.json",      "tokenizer_config.json",   "vocab.json",
+    "merges.txt",          "special_tokens_map.json", "generation_config.json",
+    "chat_template.jinja", "added_tokens.json",       "config.json"};
 
 static void check_ids(const mpd_tokenizer *tokenizer, const mpd_tokens *tokens) {
     for (int64_t i = 0; i < tokens->count; i++) {
@@ -20,17 +22,21 @@ static void check_ids(const mpd_tokenizer *tokenizer, const mpd_tokens *tokens) 
     }
 }
 
-static void encode(const mpd_tokenizer *tokenizer, const char *text) {
+static void encode(mpd_tokenizer *tokenizer, const char *text) {
     mpd_encoder *encoder = mpd_encoder_create(tokenizer);
     mpd_tokens tokens = {0};
-    mpd_chat chat;
-    const mpd_message messages[] = {{"system", text}, {"user", text}, {"assistant", text}};
-    const int64_t bytes = (int64_t)strlen(text), first = bytes % 2;
+    mpd_chat *chat = NULL;
+    json_t *conversation =
+        json_pack("{s:[{s:s, s:s}, {s:s, s:s}, {s:s, s:s}]}", "messages", "role", "user", "content", text,
+                  "role", "assistant", "content", text, "role", "tool", "content", text);
+    const int64_t bytes = (int64_t)strlen(text);
+    const mpd_chat_options options = {"auto", .has_conversations = true, .is_legacy = bytes % 4 == 3};
     FUZZ_CHECK(encoder && mpd_tokenizer_find_cut(tokenizer, text, bytes) <= bytes);
     FUZZ_ACCEPTS(mpd_encode(encoder, text, bytes, true, &tokens, &fuzz_error));
-    if (FUZZ_ACCEPTS(mpd_chat_choose(tokenizer, MPD_CHAT_AUTO, &chat, &fuzz_error)))
-        FUZZ_ACCEPTS(
-            mpd_chat_encode(&chat, encoder, messages + first, 3 - first, true, &tokens, &fuzz_error));
+    if (FUZZ_ACCEPTS(mpd_chat_open(tokenizer, &options, &chat, &fuzz_error)))
+        FUZZ_ACCEPTS(mpd_chat_encode(chat, encoder, conversation, bytes % 4 == 1, &tokens, &fuzz_error));
+    mpd_chat_close(chat);
+    json_decref(conversation);
     check_ids(tokenizer, &tokens);
     free(tokens.ids);
     mpd_encoder_destroy(encoder);

@@ -1,7 +1,9 @@
 """Usage: seeds.py FOLDER. Writes each fuzz target's first inputs in FOLDER/NAME, and its FOLDER/NAME.dict."""
 
+import bz2
 import gzip
 import json
+import lzma
 import math
 import re
 import shutil
@@ -9,6 +11,9 @@ import struct
 import sys
 import zlib
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
+import columnar
 
 ROOT = Path(__file__).resolve().parents[2]
 RUN = ROOT / "tests/formats/1/run"
@@ -54,6 +59,9 @@ def records():
         texts,
         b"\xef\xbb\xbf" + texts.replace(b"\n", b" \r\n\r\n"),
         gzip.compress(texts, mtime=0) * 2,
+        bz2.compress(texts, 1) * 2,
+        lzma.compress(texts, preset=0),
+        b"\x28\xb5\x2f\xfd\0\x38" + (len(texts) << 3 | 1).to_bytes(3, "little") + texts,
         gzip.compress(texts.decode().encode("utf-16"), compresslevel=0, mtime=0),
         json.dumps([{"prompt": "a", "response": "b"}] * 2, indent=1),
         *(lines({"messages": chat}, {"messages": chat[1:], "x": "x" * i}) for i in range(3)),
@@ -61,6 +69,33 @@ def records():
     for content in files:
         yield parts("{prompt}", "{response}", content)
     yield parts("{{{q}}}\n{n}{c}", "{a}", lines({"q": TEXT, "n": 1.5, "c": None, "a": True}))
+    turns = [{"from": "human", "value": "a"}, {"from": "function_call", "value": '{"name": "f"}'}]
+    for record in [
+        {"conversations": turns, "system": "s", "tools": '[{"name": "f"}]'},
+        {"instruction": "a", "input": "b", "output": "c", "history": [["d", "e"]]},
+        {"prompt": chat[:2], "completion": chat[2:]},
+    ]:
+        yield parts("{prompt}", "{response}", lines(record))
+    yield parts("{a.b[0]}", "{a.b[-1].c}", lines({"a": {"b": ["x", {"c": 1}]}}))
+
+
+TURNS = [[{"role": "user", "content": "a"}, {"role": "assistant", "name": "b"}], None, []]
+COLUMNS = {"text": ["caf\u00e9", None, ""], "label": [0, 1, None], "x": [0.5, 1e9, 0.5], "messages": TURNS}
+
+
+def parquet():
+    for compress, has_dictionary in [(False, False), (False, True), (True, True)]:
+        yield columnar.parquet(COLUMNS, {"label": ["a", "b"]}, compress, has_dictionary)
+
+
+def arrow():
+    yield columnar.arrow(COLUMNS, {"label": ["a", "b"]})
+
+
+def csv():
+    yield 'a,b\r\n1.5,"x, ""y""\n"\r\nNA,5" disk\r\n'
+    yield "\ufeffTitle;;\n\n;A;B\n0;1.234,5;12 %\n;;\n1;-1,5e3;TRUE".encode("utf-16-le")
+    yield gzip.compress(b'a\tb\n"c\td\n', mtime=0)
 
 
 def arrays():
@@ -122,7 +157,28 @@ def jpeg(components, is_progressive, *extra_segments):
     return b"\xff\xd8" + head + bytes(math.ceil(30 * components * (2 - is_progressive) / 8)) + b"\xff\xd9"
 
 
+def webp(*chunks):
+    return riff_chunk(b"RIFF", b"WEBP" + b"".join(chunks))
+
+
+def riff_chunk(name, content):
+    return name + struct.pack("<I", len(content)) + content + bytes(len(content) % 2)
+
+
+def webp_images():
+    """Flat orange, 7 by 5, as libwebp encodes it."""
+    lossless = riff_chunk(b"VP8L", bytes.fromhex("2f060001000750b22257a6ff8188e87f00"))
+    frame = "f001009d012a0700050001402625a00274ba01f80004c80000feae17ff36040cd0fa60ffd26cf136789b3e398000"
+    lossy = riff_chunk(b"VP8 ", bytes.fromhex(frame))
+    alpha, sides = riff_chunk(b"ALPH", b"\0" + bytes(range(35))), b"\6\0\0\4\0\0"
+    yield from (webp(lossless), webp(lossy))
+    yield webp(riff_chunk(b"VP8X", b"\x18\0\0\0" + sides), alpha, lossy, riff_chunk(b"EXIF", exif("<", 6)))
+    first = riff_chunk(b"ANMF", bytes(6) + sides + bytes(4) + lossless)
+    yield webp(riff_chunk(b"VP8X", b"\2\0\0\0" + sides), riff_chunk(b"ANIM", bytes(6)), first, first)
+
+
 def images():
+    yield from webp_images()
     for colour, depth in (0, 1), (0, 16), (2, 8), (4, 8), (6, 16):
         yield png(colour, depth, b"eXIf" + exif("<", colour + 2))
     yield png(3, 4, b"PLTE" + bytes(range(48)), b"tRNS\0\x80")
@@ -187,6 +243,40 @@ def hugging_face():
         yield parts(
             {"model_type": "mpdist", "mpdist_model": model, "mpdist_bytes": True}, "", header_of(outer)
         )
+    yield from published_resnets()
+
+
+def published_resnets():
+    convolutions = {"embedder.embedder": [1, 3, 7, 7]}
+    for stage, (inputs, width) in enumerate([(1, 1), (1, 2), (2, 4)]):
+        block = f"encoder.stages.{stage}.layers.0"
+        convolutions |= {f"{block}.layer.0": [width, inputs, 3, 3], f"{block}.layer.1": [width, width, 3, 3]}
+        convolutions |= {f"{block}.shortcut": [width, inputs, 1, 1]} if stage else {}
+    tensors = {"classifier.1.weight": [2, 4], "classifier.1.bias": [2]}
+    for name, shape in convolutions.items():
+        tensors[f"{name}.convolution.weight"] = shape
+        for part in "weight", "bias", "running_mean", "running_var":
+            tensors[f"{name}.normalization.{part}"] = shape[:1]
+    config = {"model_type": "resnet", "layer_type": "basic", "embedding_size": 1, "depths": [1, 1, 1]}
+    config |= {"hidden_sizes": [1, 2, 4], "id2label": {"0": "a", "1": "b"}}
+    for processor in [
+        {
+            "size": 8,
+            "crop_pct": 0.9,
+            "image_mean": [0.1, 0.2, 0.3],
+            "mpdist_preprocessing": ["crop", 0.9, "timm"],
+        },
+        {"image_processor_type": "DeiTImageProcessor", "size": {"height": 9, "width": 9}, "crop_size": 7},
+    ]:
+        yield parts(config, "", header_of(tensors), "", processor)
+    pretrained = {"input_size": [3, 8, 8], "crop_mode": "squash", "mean": [0.5], "std": [1, 2, 3]}
+    config = {
+        "architecture": "resnet18",
+        "num_classes": 1,
+        "label_names": ["a"],
+        "pretrained_cfg": pretrained,
+    }
+    yield parts(config, "", header_of({"fc.bias": [1]}))
 
 
 def alphabet():
@@ -254,7 +344,7 @@ def tokenizers(letters):
 def tokenizer():
     """With few tokens, so that mutations mostly fall on the rest."""
     made = tokenizers("Hlo")
-    chatml = "<|im_start|>system\nBe brief.<|im_end|>{{ content | trim }}"
+    chatml = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>{% endfor %}"
     llama3 = "{{ bos_token }}<|start_header_id|>Cutting Knowledge Date: December 2023 strftime_now<|eot_id|>"
     settings = {"bos_token": SPECIAL[0], "eos_token": {"content": SPECIAL[2]}, "chat_template": chatml}
     strips = [token | {"lstrip": True, "rstrip": True} for token in made["gpt2"]["added_tokens"]]
@@ -275,6 +365,12 @@ def tokenizer():
     yield parts(TEXT, "", settings, unknown["vocab"], merges, {"eos_token": SPECIAL[0]})
 
 
+def jinja():
+    known = json.loads((ROOT / "tests/unit/jinja_cases.json").read_text())
+    yield from (template for template, _ in known["cases"])
+    yield parts("{{ messages | tojson }}{{ strftime_now('%-d %b') }}", known["variables"])
+
+
 def encode():
     yield encoded(TEXT)
     yield encoded("e" * 300 + " " * 70 + "I'LL 1234567\u00a0\u180e\u2028e\u0301\u0663\u3001")
@@ -293,13 +389,16 @@ def report():
 
 
 def dictionary(target):
-    named = re.search(r"words: ([^*]*)", target.read_text())
+    named = re.search(r"words: ([^*]*)", target.read_text().replace("\n * ", " "))
     sources = "".join((ROOT / name).read_text() for name in named[1].split()) if named else ""
     words = {
         word
         for word in re.findall(r'"((?:[^"\\\n]|\\.)*)"', sources)
         if re.fullmatch(r"[!-$&-\[\]-~]{2,40}", word)
     }
+    if target.stem == "fuzz_jinja":  # whose sources keep words in lists with spaces between them
+        lists = re.findall(r'"([!#$&-\[\]-~ ]+)"', sources)
+        words |= {word for each in lists for word in each.split()} | {"{{ ", " }}", "{% ", " %}"}
     words |= {word.partition(".")[2] + ": " for word in words if re.fullmatch(r"\w+\.\w{2,}", word)}
     return "".join(
         f'"{word}"\n' for word in [*sorted(words), "\\x0a====\\x0a", "\\xef\\xbb\\xbf", "\\xff\\xfe"]

@@ -1,4 +1,4 @@
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/run_files.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/libfuzzer.h"
 

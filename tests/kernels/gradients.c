@@ -48,7 +48,7 @@ static void linear(problem *p, bool backward) {
         identity[i * WIDTH + i] = 1;
     mpd_matmul_args through = product(ROWS, WIDTH, plain(p->d_y), plain(identity), d_before);
     through.activation = forward.activation;
-    through.saved = forward.activation == MPD_GELU ? before : p->y;
+    through.saved = mpd_activation_saves_input(forward.activation) ? before : p->y;
     const mpd_matmul_args d_input = product(ROWS, WIDTH, plain(d_before), plain(weights), p->d_x);
     const mpd_matmul_args d_weights =
         product(WIDTH, ROWS, transposed(d_before), plain(p->x), part(p->d_x, 1));
@@ -60,33 +60,41 @@ static void linear(problem *p, bool backward) {
 }
 
 static void embedding(problem *p, bool backward) {
-    static const int32_t tokens[ROWS] = {4, 0, 4, 2, 4, 0};
+    static const int32_t tokens[ROWS] = {4, 0, 4, 2, 4, 0}, restarting[ROWS] = {0, 1, 0, 0, 0, 1};
+    const int32_t *ids = p->variant ? restarting : NULL;
     p->kernels->embedding(p->device, &(mpd_embedding_args){MPD_FP32, SAMPLES, LENGTH, WIDTH, tokens, p->x,
-                                                           part(p->x, 1), p->y});
+                                                           part(p->x, 1), p->y, ids});
     if (backward)
-        p->kernels->embedding_backward(p->device, &(mpd_embedding_backward_args){MPD_FP32, SAMPLES, LENGTH,
-                                                                                 WIDTH, 5, tokens, p->d_y,
-                                                                                 p->d_x, part(p->d_x, 1)});
+        p->kernels->embedding_backward(
+            p->device, &(mpd_embedding_backward_args){MPD_FP32, SAMPLES, LENGTH, WIDTH, 5, tokens, p->d_y,
+                                                      p->d_x, part(p->d_x, 1), ids, 2});
 }
 
 /* x: the residual, the branch, the weight, the bias. y: the output, then the sum. */
+enum { LAYER_NORM, RMS_NORM, RMS_PLUS_ONE };
 static void norm(problem *p, bool backward) {
     float statistics[2 * ROWS];
-    const bool rms = p->variant;
+    const bool rms = p->variant != LAYER_NORM, plus_one = p->variant == RMS_PLUS_ONE;
     p->kernels->norm(p->device, &(mpd_norm_args){MPD_FP32, SAMPLES, LENGTH, WIDTH, rms, 0.1F, part(p->x, 1),
                                                  p->x, dropout, part(p->x, 2), part(p->x, 3), part(p->y, 1),
-                                                 p->y, statistics});
+                                                 p->y, statistics, plus_one});
     if (backward)
-        p->kernels->norm_backward(p->device,
-                                  &(mpd_norm_backward_args){MPD_FP32, SAMPLES, LENGTH, WIDTH, rms,
-                                                            part(p->y, 1), part(p->x, 2), statistics, p->d_y,
-                                                            part(p->d_y, 1), p->d_x, part(p->d_x, 1), dropout,
-                                                            part(p->d_x, 2), part(p->d_x, 3), false});
+        p->kernels->norm_backward(
+            p->device,
+            &(mpd_norm_backward_args){MPD_FP32, SAMPLES, LENGTH, WIDTH, rms, part(p->y, 1), part(p->x, 2),
+                                      statistics, p->d_y, part(p->d_y, 1), p->d_x, part(p->d_x, 1), dropout,
+                                      part(p->d_x, 2), part(p->d_x, 3), false, plus_one});
 }
 
 /* Four heads of size 3 share two heads of keys and values. */
+enum { ALL_KEYS, EARLIER_KEYS, KEY_RANGES, SCALED_WINDOW };
 static void attention(problem *p, bool backward) {
     float log_sum_exp[4 * ROWS], scratch[4 * ROWS];
+    int32_t visible[ROWS][2];
+    for (int row = 0; row < ROWS; row++) {
+        visible[row][0] = row % LENGTH;
+        visible[row][1] = row % LENGTH + 1 + row % 2;
+    }
     const mpd_attention_args forward = {.dtype = MPD_FP32,
                                         .samples = SAMPLES,
                                         .heads = 4,
@@ -94,7 +102,7 @@ static void attention(problem *p, bool backward) {
                                         .head_size = 3,
                                         .query_length = LENGTH,
                                         .key_length = 2 * (int64_t)LENGTH,
-                                        .causal = p->variant,
+                                        .causal = p->variant == EARLIER_KEYS || p->variant == SCALED_WINDOW,
                                         .dropout = dropout,
                                         .q = p->x,
                                         .k = part(p->x, 1),
@@ -102,7 +110,10 @@ static void attention(problem *p, bool backward) {
                                         .q_stride = WIDTH,
                                         .kv_stride = WIDTH / 2,
                                         .out = p->y,
-                                        .log_sum_exp = log_sum_exp};
+                                        .log_sum_exp = log_sum_exp,
+                                        .visible = p->variant == KEY_RANGES ? visible[0] : NULL,
+                                        .window = p->variant == SCALED_WINDOW ? 3 : 0,
+                                        .scale = p->variant == SCALED_WINDOW ? 0.9F : 0};
     p->kernels->attention(p->device, &forward);
     if (backward)
         p->kernels->attention_backward(p->device, &(mpd_attention_backward_args){forward, p->d_y, p->d_x,
@@ -110,19 +121,23 @@ static void attention(problem *p, bool backward) {
                                                                                  part(p->d_x, 2), scratch});
 }
 
+/* The variant is how much of a head turns. */
 static void rotary(problem *p, bool backward) {
     float table[LENGTH * 6];
     for (int i = 0; i < LENGTH * 6; i++)
         table[i] = cosf((float)i);
-    p->kernels->rotary(p->device, &(mpd_rotary_args){MPD_FP32, SAMPLES, LENGTH, 2, 6, table, backward,
-                                                     backward ? p->d_y : p->x, backward ? p->d_x : p->y});
+    p->kernels->rotary(p->device,
+                       &(mpd_rotary_args){MPD_FP32, SAMPLES, LENGTH, 2, 6, p->variant, table, backward,
+                                          backward ? p->d_y : p->x, backward ? p->d_x : p->y, NULL});
 }
 
-static void swiglu(problem *p, bool backward) {
-    p->kernels->swiglu(p->device, &(mpd_swiglu_args){MPD_FP32, ALL, p->x, part(p->x, 1), p->y});
+static void glu(problem *p, bool backward) {
+    const mpd_gating gating = (mpd_gating)p->variant;
+    p->kernels->glu(p->device, &(mpd_glu_args){MPD_FP32, ALL, p->x, part(p->x, 1), p->y, gating});
     if (backward)
-        p->kernels->swiglu_backward(p->device, &(mpd_swiglu_backward_args){MPD_FP32, ALL, p->x, part(p->x, 1),
-                                                                           p->d_y, p->d_x, part(p->d_x, 1)});
+        p->kernels->glu_backward(p->device,
+                                 &(mpd_glu_backward_args){MPD_FP32, ALL, p->x, part(p->x, 1), p->d_y, p->d_x,
+                                                          part(p->d_x, 1), gating});
 }
 
 static void drop(problem *p, bool backward) {
@@ -141,8 +156,9 @@ static void activate(problem *p, bool backward) {
     const mpd_activation activation = (mpd_activation)p->variant;
     p->kernels->activate(p->device, &(mpd_activate_args){MPD_FP32, activation, ALL, p->x, NULL, p->y});
     if (backward)
-        p->kernels->activate(p->device, &(mpd_activate_args){MPD_FP32, activation, ALL, p->d_y,
-                                                             activation == MPD_GELU ? p->x : p->y, p->d_x});
+        p->kernels->activate(
+            p->device, &(mpd_activate_args){MPD_FP32, activation, ALL, p->d_y,
+                                            mpd_activation_saves_input(activation) ? p->x : p->y, p->d_x});
 }
 
 /* The variant is the stride. */
@@ -172,14 +188,16 @@ static void max_pool(problem *p, bool backward) {
 }
 
 /* x: the input, the residual, the weight, the bias. */
-static void batch_norm(problem *p, bool backward) {
+static void batch_norm_with(problem *p, bool backward, bool measures) {
     float mean[WIDTH], variance[WIDTH];
+    for (int i = 0; i < WIDTH; i++)
+        mean[i] = variance[i] = 0.5F + (float)i / WIDTH;
     const mpd_batch_norm_args forward = {.dtype = MPD_FP32,
                                          .rows = ROWS,
                                          .channels = WIDTH,
                                          .epsilon = 0.1F,
                                          .activation = (mpd_activation)p->variant,
-                                         .measures = true,
+                                         .measures = measures,
                                          .mean = mean,
                                          .variance = variance,
                                          .x = p->x,
@@ -192,6 +210,14 @@ static void batch_norm(problem *p, bool backward) {
         p->kernels->batch_norm_backward(
             p->device, &(mpd_batch_norm_backward_args){forward, p->d_y, p->d_x, part(p->d_x, 1),
                                                        part(p->d_x, 2), part(p->d_x, 3), false});
+}
+
+static void batch_norm(problem *p, bool backward) {
+    batch_norm_with(p, backward, true);
+}
+
+static void frozen_batch_norm(problem *p, bool backward) {
+    batch_norm_with(p, backward, false);
 }
 
 /* x: what was projected, then the recurrent weight. */
@@ -250,19 +276,27 @@ static const struct {
     {"matmul sigmoid", linear, MPD_SIGMOID},
     {"matmul tanh", linear, MPD_TANH},
     {"matmul gelu", linear, MPD_GELU},
+    {"matmul gelu_erf", linear, MPD_GELU_ERF},
     {"matmul leaky_relu", linear, MPD_LEAKY_RELU},
-    {"embedding", embedding, 0},
-    {"norm", norm, false},
-    {"norm rms", norm, true},
-    {"attention", attention, false},
-    {"attention causal", attention, true},
-    {"rotary", rotary, 0},
-    {"swiglu", swiglu, 0},
+    {"embedding", embedding, false},
+    {"embedding position_ids", embedding, true},
+    {"norm", norm, LAYER_NORM},
+    {"norm rms", norm, RMS_NORM},
+    {"norm rms plus_one", norm, RMS_PLUS_ONE},
+    {"attention", attention, ALL_KEYS},
+    {"attention causal", attention, EARLIER_KEYS},
+    {"attention visible", attention, KEY_RANGES},
+    {"attention scaled sliding", attention, SCALED_WINDOW},
+    {"rotary", rotary, 6},
+    {"rotary partial", rotary, 4},
+    {"glu", glu, MPD_SWIGLU},
+    {"glu gelu", glu, MPD_GEGLU},
     {"dropout", drop, 0},
     {"mean_pool", mean_pool, 0},
     {"activate leaky_relu", activate, MPD_LEAKY_RELU},
     {"activate tanh", activate, MPD_TANH},
     {"activate gelu", activate, MPD_GELU},
+    {"activate gelu_erf", activate, MPD_GELU_ERF},
     {"convolve", convolve, 1},
     {"convolve strided", convolve, 2},
     {"max_pool", max_pool, 1},
@@ -270,6 +304,7 @@ static const struct {
     {"batch_norm", batch_norm, MPD_IDENTITY},
     {"batch_norm relu", batch_norm, MPD_RELU},
     {"batch_norm leaky_relu", batch_norm, MPD_LEAKY_RELU},
+    {"batch_norm frozen", frozen_batch_norm, MPD_IDENTITY},
     {"lstm", lstm, 0},
     {"cross_entropy", cross_entropy, 0},
     {"squared_error", squared_error, 0},

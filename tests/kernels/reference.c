@@ -23,29 +23,39 @@ KERNEL(column_sums, mpd_column_sums_args) {
     }
 }
 
+static int64_t position_of(const int32_t *ids, int64_t row, int64_t length) {
+    return ids ? ids[row] : row % length;
+}
+
 KERNEL(embedding, mpd_embedding_args) {
     for (int64_t row = 0; row < a->samples * a->length; row++)
         for (int64_t j = 0; j < a->width; j++)
             put(a->out, a->dtype, row * a->width + j,
                 get(a->table, a->dtype, a->tokens[row] * a->width + j) +
-                    (a->positions ? get(a->positions, a->dtype, row % a->length * a->width + j) : 0));
+                    (a->positions ? get(a->positions, a->dtype,
+                                        position_of(a->position_ids, row, a->length) * a->width + j)
+                                  : 0));
 }
 
 KERNEL(embedding_backward, mpd_embedding_backward_args) {
     for (int64_t row = 0; row < a->samples * a->length; row++)
         for (int64_t j = 0; j < a->width; j++) {
             const float d_out = mpd_load(a->d_out, a->dtype, row * a->width + j);
-            a->d_table[a->tokens[row] * a->width + j] += d_out;
+            if (a->d_table)
+                a->d_table[a->tokens[row] * a->width + j] += d_out;
             if (a->d_positions)
-                a->d_positions[row % a->length * a->width + j] += d_out;
+                a->d_positions[position_of(a->position_ids, row, a->length) * a->width + j] += d_out;
         }
 }
 
 KERNEL(rotary, mpd_rotary_args) {
-    const int64_t half = a->head_size / 2;
+    const int64_t half = a->rotary_size / 2;
+    memmove(a->out, a->x,
+            (size_t)(a->samples * a->length * a->heads * a->head_size * mpd_dtype_bytes(a->dtype)));
     for (int64_t head = 0; head < a->samples * a->length * a->heads; head++)
         for (int64_t i = 0; i < half; i++) {
-            const float *angles = a->table + head / a->heads % a->length * a->head_size;
+            const float *angles =
+                a->table + position_of(a->position_ids, head / a->heads, a->length) * a->rotary_size;
             const double cosine = angles[i], sine = a->inverse ? -angles[half + i] : angles[half + i];
             const int64_t at = head * a->head_size + i;
             const double x = get(a->x, a->dtype, at), y = get(a->x, a->dtype, at + half);
@@ -54,19 +64,25 @@ KERNEL(rotary, mpd_rotary_args) {
         }
 }
 
-KERNEL(swiglu, mpd_swiglu_args) {
+static double opened(mpd_gating gating, double gate) {
+    return gating == MPD_GEGLU ? activation_at(MPD_GELU, gate) : gate / (1 + exp(-gate));
+}
+
+KERNEL(glu, mpd_glu_args) {
     for (int64_t i = 0; i < a->count; i++) {
         const double gate = get(a->gate, a->dtype, i);
-        put(a->out, a->dtype, i, gate / (1 + exp(-gate)) * get(a->up, a->dtype, i));
+        put(a->out, a->dtype, i, opened(a->gating, gate) * get(a->up, a->dtype, i));
     }
 }
 
-KERNEL(swiglu_backward, mpd_swiglu_backward_args) {
+KERNEL(glu_backward, mpd_glu_backward_args) {
     for (int64_t i = 0; i < a->count; i++) {
         const double gate = get(a->gate, a->dtype, i), d_out = get(a->d_out, a->dtype, i);
         const double sigmoid = 1 / (1 + exp(-gate));
-        put(a->d_gate, a->dtype, i, d_out * get(a->up, a->dtype, i) * sigmoid * (1 + gate * (1 - sigmoid)));
-        put(a->d_up, a->dtype, i, d_out * gate * sigmoid);
+        const double slope =
+            a->gating == MPD_GEGLU ? derivative_at(MPD_GELU, gate) : sigmoid * (1 + gate * (1 - sigmoid));
+        put(a->d_gate, a->dtype, i, d_out * get(a->up, a->dtype, i) * slope);
+        put(a->d_up, a->dtype, i, d_out * opened(a->gating, gate));
     }
 }
 
@@ -82,6 +98,15 @@ KERNEL(dropout, mpd_dropout_args) {
 KERNEL(add_table, mpd_add_table_args) {
     for (int64_t i = 0; i < a->samples * a->count; i++)
         put(a->out, a->dtype, i, get(a->x, a->dtype, i) + a->table[i % a->count]);
+}
+
+KERNEL(axpy, mpd_axpy_args) {
+    for (int64_t row = 0; row < a->rows; row++)
+        for (int64_t j = 0; j < a->width; j++) {
+            const double scaled = a->factor * get(a->x, a->dtype, row * a->x_stride + j);
+            put(a->out, a->dtype, row * a->out_stride + j,
+                a->y ? scaled + get(a->y, a->dtype, row * a->y_stride + j) : scaled);
+        }
 }
 
 KERNEL(mean_pool, mpd_mean_pool_args) {
@@ -259,10 +284,11 @@ const mpd_kernels reference_kernels = {reference_matmul,
                                        reference_attention,
                                        reference_attention_backward,
                                        rotary,
-                                       swiglu,
-                                       swiglu_backward,
+                                       glu,
+                                       glu_backward,
                                        dropout,
                                        add_table,
+                                       axpy,
                                        mean_pool,
                                        mean_pool_backward,
                                        activate,

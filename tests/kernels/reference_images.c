@@ -156,15 +156,16 @@ void reference_batch_norm_backward(mpd_device *device, const mpd_batch_norm_back
         }
         for (int64_t at = column; at < f->rows * f->channels; at += f->channels) {
             const double d = d_before_activation(a, at);
+            const double through_statistics =
+                f->measures ? (d_bias + normalised(f, at) * d_weight) / (double)f->rows : 0;
             put(a->d_x, f->dtype, at,
-                (d - (d_bias + normalised(f, at) * d_weight) / (double)f->rows) *
-                    get(f->weight, f->dtype, column) / deviation(f, column));
+                (d - through_statistics) * get(f->weight, f->dtype, column) / deviation(f, column));
             if (a->d_residual)
                 put(a->d_residual, f->dtype, at, d);
         }
-        if (a->d_weight) {
+        if (a->d_weight)
             a->d_weight[column] = (float)(d_weight + (a->add_weights ? a->d_weight[column] : 0));
+        if (a->d_bias)
             a->d_bias[column] = (float)(d_bias + (a->add_weights ? a->d_bias[column] : 0));
-        }
     }
 }

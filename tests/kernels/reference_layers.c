@@ -17,6 +17,8 @@ double activation_at(mpd_activation activation, double x) {
         return tanh(x);
     case MPD_GELU:
         return x * (1 + gelu_tanh(x)) / 2;
+    case MPD_GELU_ERF:
+        return x * erfc(-x / sqrt(2)) / 2;
     default:
         return x;
     }
@@ -36,6 +38,8 @@ double derivative_at(mpd_activation activation, double saved) {
         const double t = gelu_tanh(saved);
         return (1 + t + saved * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * saved * saved)) / 2;
     }
+    case MPD_GELU_ERF:
+        return erfc(-saved / sqrt(2)) / 2 + saved * exp(-saved * saved / 2) / sqrt(2 * M_PI);
     default:
         return 1;
     }
@@ -85,7 +89,8 @@ void reference_norm(mpd_device *device, const mpd_norm_args *a) {
         const double inverse = 1 / sqrt(variance + a->epsilon);
         for (int64_t j = 0; j < a->width; j++)
             put(a->out, a->dtype, at + j,
-                (get(input, a->dtype, at + j) - mean) * inverse * get(a->weight, a->dtype, j) +
+                (get(input, a->dtype, at + j) - mean) * inverse *
+                        (a->plus_one + get(a->weight, a->dtype, j)) +
                     (a->bias ? get(a->bias, a->dtype, j) : 0));
         a->statistics[2 * row] = (float)mean;
         a->statistics[2 * row + 1] = (float)inverse;
@@ -98,7 +103,7 @@ static double normalised(const mpd_norm_backward_args *a, int64_t row, int64_t j
 }
 
 static double d_normalised(const mpd_norm_backward_args *a, int64_t row, int64_t j) {
-    return get(a->d_out, a->dtype, row * a->width + j) * get(a->weight, a->dtype, j);
+    return get(a->d_out, a->dtype, row * a->width + j) * (a->plus_one + get(a->weight, a->dtype, j));
 }
 
 static void norm_backward_row(const mpd_norm_backward_args *a, int64_t row) {
@@ -129,7 +134,8 @@ void reference_norm_backward(mpd_device *device, const mpd_norm_backward_args *a
             d_weight += get(a->d_out, a->dtype, row * a->width + j) * normalised(a, row, j);
             d_bias += get(a->d_out, a->dtype, row * a->width + j);
         }
-        a->d_weight[j] = (float)(d_weight + (a->add_weights ? a->d_weight[j] : 0));
+        if (a->d_weight)
+            a->d_weight[j] = (float)(d_weight + (a->add_weights ? a->d_weight[j] : 0));
         if (a->d_bias)
             a->d_bias[j] = (float)(d_bias + (a->add_weights ? a->d_bias[j] : 0));
     }
@@ -144,7 +150,8 @@ typedef struct {
 } head_state;
 
 typedef struct {
-    int64_t head, position, keys;
+    int64_t head, position;
+    int64_t first, end; /* of the keys that it sees */
     int64_t q_at, out_at;
     double *q;
     double log_sum_exp;
@@ -170,23 +177,37 @@ static void head_close(head_state *h) {
         free(all[i]);
 }
 
+static double scale_of(const mpd_attention_args *a) {
+    return a->scale != 0 ? a->scale : 1 / sqrt((double)a->head_size);
+}
+
 /* Fills the head's probabilities and dropout factors. The caller frees `q`. */
 static query_state query_open(head_state *h, int64_t head, int64_t position) {
     const mpd_attention_args *a = h->args;
     const int64_t row = h->sample * a->query_length + position, size = a->head_size;
-    query_state query = {head, position, a->key_length - (a->causal ? a->query_length - 1 - position : 0),
-                         row * a->q_stride + head * size, .out_at = (row * a->heads + head) * size};
+    query_state query = {head,
+                         position,
+                         0,
+                         a->key_length - (a->causal ? a->query_length - 1 - position : 0),
+                         row * a->q_stride + head * size,
+                         .out_at = (row * a->heads + head) * size};
+    if (a->visible) {
+        query.first = a->visible[2 * row];
+        query.end = mpd_min(query.end, a->visible[2 * row + 1] + 1);
+    }
+    if (a->window)
+        query.first = mpd_max(query.first, query.end - a->window);
     query.q = gather(mpd_element(a->q, a->dtype, query.q_at), a->dtype, 1, 0, size, 1);
     double largest = -INFINITY, sum = 0;
-    for (int64_t j = 0; j < query.keys; j++) {
-        h->probabilities[j] = dot(query.q, h->k + j * size, size) / sqrt((double)size);
+    for (int64_t j = query.first; j < query.end; j++) {
+        h->probabilities[j] = dot(query.q, h->k + j * size, size) * scale_of(a);
         largest = fmax(largest, h->probabilities[j]);
     }
-    for (int64_t j = 0; j < query.keys; j++) {
+    for (int64_t j = query.first; j < query.end; j++) {
         h->probabilities[j] = exp(h->probabilities[j] - largest);
         sum += h->probabilities[j];
     }
-    for (int64_t j = 0; j < query.keys; j++) {
+    for (int64_t j = query.first; j < query.end; j++) {
         h->probabilities[j] /= sum;
         h->factors[j] = dropout_factor(a->dropout, h->sample, head, position, j);
     }
@@ -198,7 +219,7 @@ static void query_forward(const head_state *h, const query_state *query) {
     const mpd_attention_args *a = h->args;
     for (int64_t i = 0; i < a->head_size; i++) {
         double out = 0;
-        for (int64_t j = 0; j < query->keys; j++)
+        for (int64_t j = query->first; j < query->end; j++)
             out += h->probabilities[j] * h->factors[j] * h->v[j * a->head_size + i];
         put(a->out, a->dtype, query->out_at + i, out);
     }
@@ -212,12 +233,12 @@ static void query_backward(head_state *h, const query_state *query, const mpd_at
     double *d_out = gather(mpd_element(b->d_out, dtype, query->out_at), dtype, 1, 0, size, 1);
     double *d_q = zeros(size);
     double expected = 0;
-    for (int64_t j = 0; j < query->keys; j++)
+    for (int64_t j = query->first; j < query->end; j++)
         expected += h->probabilities[j] * h->factors[j] * dot(d_out, h->v + j * size, size);
-    for (int64_t j = 0; j < query->keys; j++) {
+    for (int64_t j = query->first; j < query->end; j++) {
         const double d_score = h->probabilities[j] *
-                               (h->factors[j] * dot(d_out, h->v + j * size, size) - expected) /
-                               sqrt((double)size);
+                               (h->factors[j] * dot(d_out, h->v + j * size, size) - expected) *
+                               scale_of(h->args);
         for (int64_t i = 0; i < size; i++) {
             d_q[i] += d_score * h->k[j * size + i];
             h->d_k[j * size + i] += d_score * query->q[i];

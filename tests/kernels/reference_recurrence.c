@@ -91,7 +91,7 @@ void reference_lstm_backward(mpd_device *device, const mpd_lstm_backward_args *a
     double *d_weight = row_of(a->add_weight ? a->d_weight : NULL, MPD_FP32, 0, count);
     for (int64_t sample = 0; sample < f->samples; sample++)
         sample_backward(a, sample, weight, d_weight);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; a->d_weight && i < count; i++)
         a->d_weight[i] = (float)d_weight[i];
     free(weight);
     free(d_weight);

@@ -100,6 +100,31 @@ static int64_t masters_unlike(mpdist_engine *engine, const float *expected) {
     return unlike;
 }
 
+/* Adam's first step moves a weight by the rate, and SGD's by the rate times the gradient. */
+static void a_group_chooses_the_optimizer_but_not_the_rate(void) {
+    mpdist_engine *engine = declared(NULL);
+    mpdist_set(engine, "optimizer.groups", "[{match: bias, type: sgd}]");
+    mpdist_set(engine, "optimizer.weight_decay", "0");
+    mpdist_set(engine, "optimizer.clip", "none");
+    EXPECT_OK(engine, start(engine, MPI_COMM_WORLD));
+    train_to(engine, 1);
+    float matrix[LARGEST], bias[LARGEST];
+    EXPECT_OK(engine, mpdist_read_masters(engine, MATRIX, matrix));
+    EXPECT_OK(engine, mpdist_read_masters(engine, BIAS, bias));
+    CU_ASSERT_DOUBLE_EQUAL(matrix[0], 0.25, 1e-3);
+    CU_ASSERT_DOUBLE_EQUAL(bias[0], 0.25 * 2, 1e-3);
+    mpdist_destroy(engine);
+
+    const char *const refused[][2] = {{"[{match: bias, lr: 0.1}]", "sets lr"},
+                                      {"[{match: bais, weight_decay: 0}]", "\"bais\" matches no tensor"}};
+    for (int i = 0; i < MPD_COUNT_OF(refused); i++) {
+        engine = declared(NULL);
+        mpdist_set(engine, "optimizer.groups", refused[i][0]);
+        EXPECT(engine, start(engine, MPI_COMM_WORLD), MPDIST_BAD_INPUT, refused[i][1]);
+        mpdist_destroy(engine);
+    }
+}
+
 static void a_step_is_the_update_by_hand(void) {
     mpdist_engine *engine = declared(NULL);
     mpdist_set(engine, "optimizer.type", "sgd");
@@ -278,6 +303,7 @@ int main(int argc, char **argv) {
     int threading;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &threading);
     const test_case cases[] = {TEST(a_step_is_the_update_by_hand),
+                               TEST(a_group_chooses_the_optimizer_but_not_the_rate),
                                TEST(one_overflow_makes_all_skip),
                                TEST(resumes_bit_for_bit_on_other_ranks),
                                TEST(a_resume_refuses_what_has_changed),

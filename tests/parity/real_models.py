@@ -1,9 +1,9 @@
 """The published GPT-2 and SmolLM2 against transformers. It prints the figures of docs/fine-tuning.md."""
 
 import json
+from itertools import islice
 
 import huggingface_hub
-import tokenizers
 import torch
 import transformers
 from support import DATA, Case, read_npy
@@ -54,7 +54,7 @@ class Real(Case):
             data={"shuffle": False, **data},
             optimizer={"lr": 1e-4},
             train={"steps": STEPS, "batch": BATCH},
-            eval={"samples": VALID},
+            eval={"samples": VALID, "pick": "first"},
             precision={"init_scale": 4096},
         )
 
@@ -62,9 +62,7 @@ class Real(Case):
         text = DATA / "wikitext-2/test.txt"
         for name in (GPT2, SMOLLM2):
             model, tokenizer = load(name)
-            # Not transformers' own, which leaves out the Digits stage of SmolLM2's file.
-            from_file = tokenizers.Tokenizer.from_file(f"{tokenizer.name_or_path}/tokenizer.json")
-            ids = from_file.encode(text.read_text()).ids
+            ids = tokenizer(text.read_text())["input_ids"]
             self.mpdist(
                 "tokenize", tokenizer.name_or_path, text, "-o", "ids.npy", "--no-separator", "--force"
             )
@@ -147,12 +145,14 @@ class Real(Case):
     def test_fine_tuning_on_prompts_and_responses(self):
         model, tokenizer = load(GPT2)
 
-        def samples(file, count):
-            for line in (DATA / "gsm8k" / file).read_text().splitlines()[:count]:
+        def samples(file):
+            for line in (DATA / "gsm8k" / file).read_text().splitlines():
                 question, answer = (
                     tokenizer(json.loads(line)[field] + end)["input_ids"]
                     for field, end in (("question", "\n"), ("answer", tokenizer.eos_token))
                 )
+                if len(question) > CONTEXT:  # no target is left
+                    continue
                 yield (
                     (question + answer)[:-1][:CONTEXT],
                     ([IGNORED] * len(question) + answer)[1 : CONTEXT + 1],
@@ -165,6 +165,5 @@ class Real(Case):
             prompt="{question}\n",
             response="{answer}",
         )
-        self.fine_tune(
-            "GSM8K", model, list(samples("train.jsonl", STEPS * BATCH)), list(samples("test.jsonl", VALID))
-        )
+        train, valid = islice(samples("train.jsonl"), STEPS * BATCH), islice(samples("test.jsonl"), VALID)
+        self.fine_tune("GSM8K", model, list(train), list(valid))

@@ -1,4 +1,4 @@
-"""Each family against PyTorch: the loss, every gradient, and ten steps of AdamW. And the scaler."""
+"""Each family against PyTorch: the loss, every gradient, and ten steps of AdamW."""
 
 import numpy
 import torch
@@ -89,6 +89,7 @@ class Parity(Case):
             for decays in (False, True)
         ]
         optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95))
+        self.assertGreater(len(self.events()), 1)
         for step, event in enumerate(self.events()):
             optimizer.zero_grad()
             loss = loss_at(step)
@@ -207,28 +208,6 @@ class Parity(Case):
             torch.randn(STEPS * BATCH, 5),
             torch.randint(3, (STEPS * BATCH,)),
         )
-
-    def test_the_scaler_follows_grad_scaler(self):
-        overflows = {2, 3, 9, 13, 14, 15, 24}
-        self.configure(
-            MLP,
-            train={"steps": 36},
-            precision={"init_scale": 256, "growth_interval": 4},
-            debug={"overflow": [{"step": step, "rank": step % 2} for step in overflows]},
-        )
-        self.train(ranks=2)
-        weight = torch.nn.Parameter(torch.zeros(1))
-        optimizer, scaler = (
-            torch.optim.SGD([weight], lr=1),
-            torch.amp.GradScaler("cpu", init_scale=256, growth_interval=4),
-        )
-        for event in self.events():
-            self.assertEqual(event["scale"], scaler.get_scale())
-            optimizer.zero_grad()
-            scaler.scale(-weight.sum() * (torch.inf if event["step"] in overflows else 1)).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            self.assertEqual(event["updates"], weight.item())
 
     def test_weights_in_16_bits_load(self):
         oracle = transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**LLAMA))

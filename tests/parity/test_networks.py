@@ -3,6 +3,7 @@
 The images are few and small, since one ReLU whose input rounds to the other side of 0 moves a gradient by 1%.
 """
 
+import json
 import re
 
 import numpy
@@ -78,11 +79,19 @@ class Parity(Case):
                     ((value + 0.1 * torch.randn_like(value)) * (0.2 if "bn3" in name else 1)).float().double()
                 )
         self.train("train.steps=1", run="any")
-        self.mpdist("export", "any", "model")
+        # mpdist's own type of folder, whose tensors have the graph's names and layout in every family.
+        settings = json.loads((self.checkpoint("any") / "manifest.json").read_text())["state"]["model"]
+        (self.folder / "model").mkdir()
+        config = {
+            "model_type": "mpdist",
+            "mpdist_model": settings,
+            "mpdist_bytes": settings["model.type"] == "lstm",
+        }
+        (self.folder / "model/config.json").write_text(json.dumps(config))
         stored = {own_name(name): as_stored(value).float().contiguous() for name, value in state.items()}
         save_file(stored, self.folder / "model/model.safetensors")
 
-    def compare(self, oracle, losses_of):
+    def compare(self, oracle, losses_of, steps=STEPS):
         """`losses_of(samples)` gives each objective's loss, by the prefix of the tensors that it trains."""
         state = {
             name: value
@@ -109,6 +118,7 @@ class Parity(Case):
 
         groups = [{"params": [value], "weight_decay": 0.1 * (value.dim() > 1)} for value in trained.values()]
         optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=EPSILON)
+        self.assertEqual(len(self.events()), steps)
         for step, event in enumerate(self.events()):
             optimizer.zero_grad()
             totals = {}
@@ -141,7 +151,7 @@ class Parity(Case):
             valid_targets=labels[count:],
         )
         images = images.double().permute(0, 3, 1, 2)
-        self.compare(oracle, lambda samples: {"": oracle(images[samples], labels[samples])})
+        self.compare(oracle, lambda samples: {"": oracle(images[samples], labels[samples])}, steps)
         loss = oracle.eval()(images[count:], labels[count:]).item()
         self.assertAlmostEqual(self.events("eval")[-1]["loss"] / loss, 1, delta=1e-5)
 

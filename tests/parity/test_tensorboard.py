@@ -17,6 +17,7 @@ class Board(Case):
             ("precision/scale", "step", "scale"),
             ("eval/loss", "eval", "loss"),
         ]:
+            self.assertGreater(len(self.events(kind)), 1)
             for point, event in zip(board.Scalars(tag), self.events(kind), strict=True):
                 self.assertEqual(point.step, event["step"])
                 self.assertAlmostEqual(point.value / event[field], 1, places=6)

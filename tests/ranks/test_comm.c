@@ -12,9 +12,9 @@ static mpd_error error;
 static int rank, ranks;
 
 static void knows_its_place(void) {
-    const mpd_place *place = mpd_comm_place(comm);
-    CU_ASSERT(place->hosts == 1 && place->local_rank == rank && place->local_ranks == ranks);
-    CU_ASSERT(place->cores >= 1 && place->host[0]);
+    const mpd_topology *topology = mpd_comm_topology(comm);
+    CU_ASSERT(topology->hosts == 1 && topology->local_rank == rank && topology->local_ranks == ranks);
+    CU_ASSERT(topology->cores >= 1 && topology->host[0]);
     CU_ASSERT_EQUAL(mpd_comm_speaks(comm), rank == 0);
     CU_ASSERT_FALSE(mpd_comm_is_broken(comm));
 }
@@ -67,8 +67,8 @@ int main(void) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    rank = mpd_comm_place(comm)->rank;
-    ranks = mpd_comm_place(comm)->ranks;
+    rank = mpd_comm_topology(comm)->rank;
+    ranks = mpd_comm_topology(comm)->ranks;
     const test_case cases[] = {TEST(knows_its_place), TEST(reduces_sums_and_maxima_together),
                                TEST(broadcasts_from_every_root), TEST(gathers_in_rank_order),
                                TEST(agrees_on_the_lowest_failure)};

@@ -1,7 +1,8 @@
 /* ranks: 1 3 */
 /* The store against real files: what is saved comes back under any cut, and damage never costs good work. */
 #include "src/base/files.h"
-#include "src/checkpoint/layout.h"
+#include "src/checkpoint/manifest.h"
+#include "src/checkpoint/run_files.h"
 #include "src/checkpoint/store.h"
 #include "tests/harness.h"
 
@@ -57,8 +58,9 @@ static mpd_checkpoint_store *reopen_store(int64_t keep, int64_t keep_every) {
     /* With three ranks, one has none of the small tensor. */
     const int64_t begin = ELEMENTS * job.rank / job.ranks, end = ELEMENTS * (job.rank + 1) / job.ranks;
     const int64_t first = SMALL * job.rank / job.ranks, last = SMALL * (job.rank + 1) / job.ranks;
-    const mpd_slice slices[] = {{"weights", "a.weight", &large_shape, begin, end - begin, job.large + begin},
-                                {"moment", "a.weight", &small_shape, first, last - first, job.small + first}};
+    const mpd_slice slices[] = {
+        {"weights", "a.weight", &large_shape, begin, end - begin, MPD_FP32, job.large + begin},
+        {"moment", "a.weight", &small_shape, first, last - first, MPD_FP32, job.small + first}};
     REQUIRE_OK(mpd_store_attach(store, job.device, slices, MPD_COUNT_OF(slices), &job.error), &job.error);
     return store;
 }
@@ -97,10 +99,11 @@ static void expect_newest(mpd_checkpoint_store *store, int64_t step) {
     /* Cut elsewhere than it was saved. */
     const int64_t skip = 1 + job.rank;
     const mpd_slice slices[] = {
-        {"weights", "a.weight", &large_shape, skip, ELEMENTS - skip, job.large + skip},
-        {"moment", "a.weight", &small_shape, 0, SMALL, job.small}};
+        {"weights", "a.weight", &large_shape, skip, ELEMENTS - skip, MPD_FP32, job.large + skip},
+        {"moment", "a.weight", &small_shape, 0, SMALL, MPD_FP32, job.small}};
     job.small[0] = job.small[1] = 0;
-    REQUIRE_OK(mpd_checkpoint_load(checkpoint, job.device, slices, 2, &job.error), &job.error);
+    REQUIRE_OK(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, slices, 2, &job.error),
+               &job.error);
     int64_t wrong = 0;
     for (int64_t i = skip; i < ELEMENTS; i++)
         wrong += job.large[i] != value_at(step, i);
@@ -160,12 +163,12 @@ static void refuses_a_missing_tensor_or_another_shape(void) {
     mpd_checkpoint *checkpoint = NULL;
     REQUIRE_OK(mpd_checkpoint_open(job.run, NULL, NULL, &checkpoint, &job.error), &job.error);
     const mpd_shape turned = {2, {SMALL, 1}};
-    const mpd_slice missing = {"moment", "b.weight", &small_shape, 0, 1, job.small};
-    const mpd_slice other = {"moment", "a.weight", &turned, 0, 1, job.small};
-    ASSERT_FAILS(mpd_checkpoint_load(checkpoint, job.device, &missing, 1, &job.error), &job.error,
-                 MPD_BAD_INPUT, "no tensor b.weight");
-    ASSERT_FAILS(mpd_checkpoint_load(checkpoint, job.device, &other, 1, &job.error), &job.error,
-                 MPD_BAD_INPUT, "a.weight is [1, 2], but the model needs [2, 1]");
+    const mpd_slice missing = {"moment", "b.weight", &small_shape, 0, 1, MPD_FP32, job.small};
+    const mpd_slice other = {"moment", "a.weight", &turned, 0, 1, MPD_FP32, job.small};
+    ASSERT_FAILS(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, &missing, 1, &job.error),
+                 &job.error, MPD_BAD_INPUT, "no tensor b.weight");
+    ASSERT_FAILS(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, &other, 1, &job.error),
+                 &job.error, MPD_BAD_INPUT, "a.weight is [1, 2], but the model needs [2, 1]");
     mpd_checkpoint_close(checkpoint);
     mpd_store_close(store);
 }
@@ -271,7 +274,8 @@ static void refuses_a_newer_format_without_falling_back(void) {
     mpd_checkpoint_store *store = new_store(3, 0);
     save(store, 1, false);
     save(store, 2, false);
-    flip_bits("step-00000002/manifest.json", (int64_t)strlen("{\n \"format\": "), '1' ^ '9');
+    flip_bits("step-00000002/manifest.json", (int64_t)strlen("{\n \"format\": "),
+              ('0' + MPD_CHECKPOINT_FORMAT) ^ '9');
     mpd_checkpoint *checkpoint = NULL;
     ASSERT_FAILS(mpd_store_newest(store, &checkpoint, &job.error), &job.error, MPD_BAD_INPUT,
                  "checkpoint format 9");
@@ -283,8 +287,8 @@ int main(void) {
     const mpd_device_options options = {.kind = MPD_DEVICE_CPU, .threads = 1};
     REQUIRE_OK(mpd_comm_start(&(mpd_notices){0}, &job.comm, &job.error), &job.error);
     REQUIRE_OK(mpd_device_open(&options, &job.device, &job.error), &job.error);
-    job.rank = mpd_comm_place(job.comm)->rank;
-    job.ranks = mpd_comm_place(job.comm)->ranks;
+    job.rank = mpd_comm_topology(job.comm)->rank;
+    job.ranks = mpd_comm_topology(job.comm)->ranks;
     REQUIRE_OK(mpd_comm_broadcast_text(job.comm, "the test", 0, test_folder(), &job.root, &job.error),
                &job.error);
     const test_case cases[] = {TEST(a_new_run_has_no_checkpoint),

@@ -175,6 +175,19 @@ static void closes_with_a_collective_in_flight(void) {
     run(make(MPD_ALL_REDUCE, MPD_FP32, SHORT, whole), whole);
 }
 
+/* NCCL lives on for the first transport, so its end does not complete the second's collective. */
+static void closing_one_of_two_completes_its_collectives(void) {
+    mpd_transport *second = NULL;
+    REQUIRE_OK(mpd_transport_open(comm, device, &options, &second, &error), &error);
+    const mpd_collective collective = make(MPD_ALL_REDUCE, MPD_FP32, SHORT, whole);
+    mpd_transport_start(second, 0, &collective);
+    mpd_transport_close(second);
+    float first = 0;
+    REQUIRE_OK(mpd_device_read(device, &first, collective.data, sizeof first, &error), &error);
+    CU_ASSERT(first == expected(&collective, whole, 0));
+    release(&collective);
+}
+
 static float reversed(int owner, int64_t index) {
     return -whole(owner, index);
 }
@@ -225,14 +238,14 @@ static void holds_little_memory(void) {
 
 static mpd_status set_up(bool on_gpu) {
     MPD_TRY(mpd_comm_start(NULL, &comm, &error));
-    const mpd_place *place = mpd_comm_place(comm);
-    rank = place->rank;
-    ranks = place->ranks;
+    const mpd_topology *topology = mpd_comm_topology(comm);
+    rank = topology->rank;
+    ranks = topology->ranks;
     long_part = mpd_round_up(LONG_IN_ALL / ranks, MPD_BLOCK);
     options.largest_bytes = long_part * ranks * 4;
     mpd_comm_set_timeout(comm, 120);
     const mpd_device_options wanted = {
-        .kind = on_gpu ? MPD_DEVICE_CUDA : MPD_DEVICE_CPU, .threads = 1, .local_rank = place->local_rank};
+        .kind = on_gpu ? MPD_DEVICE_CUDA : MPD_DEVICE_CPU, .threads = 1, .local_rank = topology->local_rank};
     MPD_TRY(mpd_device_open(&wanted, &device, &error));
     return mpd_transport_open(comm, device, &options, &transport, &error);
 }
@@ -253,6 +266,7 @@ int main(int argc, char **argv) {
         TEST(sums_in_rank_order_and_rounds_once_over_mpi),
         TEST(advances_without_a_join),
         TEST(closes_with_a_collective_in_flight),
+        TEST(closing_one_of_two_completes_its_collectives),
         TEST(keeps_two_transports_apart),
         TEST(refuses_devices_that_do_not_fit),
         TEST(holds_little_memory),

@@ -5,6 +5,7 @@
 #include "kernels/kernels.h"
 #include "src/base/files.h"
 #include "src/data/data.h"
+#include "src/models/model.h"
 #include "tests/harness.h"
 
 #include <stdlib.h>
@@ -13,7 +14,9 @@
 #define GPT_VOCAB(size) "model: {type: gpt2, layers: 1, width: 8, heads: 1, context: 4, vocab: " #size "}"
 
 static mpd_error error;
-static char noticed[16384]; /* the notices of the last opening */
+static mpd_data_history history; /* of the model that the next opening is for */
+static mpd_batch_spec spec;      /* of the last opening */
+static char noticed[16384];      /* the notices of the last opening */
 
 static inline const char *text_file(const char *name, const char *text) {
     return test_file(name, text, (int64_t)strlen(text));
@@ -51,7 +54,10 @@ static inline mpd_status try_open(const char *sections, const char *data_keys, m
     noticed[0] = '\0';
     REQUIRE_OK(mpd_config_load(path, NULL, 0, &config, &error), &error);
     REQUIRE_OK(mpd_comm_start(&notices, &comm, &error), &error);
-    const mpd_status status = mpd_data_open(&config, comm, &notices, data, &error);
+    const mpd_data_shape wanted = mpd_model_data_shape(&config.model);
+    const mpd_status status = mpd_data_open(&config, &wanted, &history, comm, &notices, data, &error);
+    if (status == MPD_OK)
+        spec = mpd_task_batch_spec(mpd_model_task(&config.model), mpd_data_get_shape(*data));
     mpd_comm_finish(comm);
     mpd_config_destroy(&config);
     return status;
@@ -61,6 +67,17 @@ static inline mpd_data *open_data(const char *sections, const char *data_keys) {
     mpd_data *data;
     REQUIRE_OK(try_open(sections, data_keys, &data), &error);
     return data;
+}
+
+static inline mpd_status read_into(mpd_data *data, mpd_split split, int64_t sample, int64_t length,
+                                   void *inputs, void *targets, mpd_error *cause) {
+    return mpd_data_read(data, split, sample, &(mpd_row){&spec, {1, 0, {length}, {inputs, targets}}}, cause);
+}
+
+static inline mpd_status read_position_into(mpd_data *data, int64_t position, int64_t length, void *inputs,
+                                            void *targets, mpd_error *cause) {
+    return mpd_data_read_position(data, position, &(mpd_row){&spec, {1, 0, {length}, {inputs, targets}}},
+                                  cause);
 }
 
 #define ASSERT_REFUSED(sections, data_keys, text)                                                            \
@@ -77,7 +94,7 @@ static inline bool stream_is(const char *data_keys, const char *expected) {
     const int64_t samples = mpd_min(mpd_data_count(data, MPD_SPLIT_TRAIN), 60);
     for (int64_t sample = 0; sample < samples; sample++) {
         int32_t inputs[4], targets[4];
-        REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, sample, 4, inputs, targets, &error), &error);
+        REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, sample, 4, inputs, targets, &error), &error);
         text[4 * sample] = (char)(inputs[0] ? inputs[0] : '$');
         for (int i = 0; i < 4; i++)
             text[4 * sample + i + 1] = (char)(targets[i] ? targets[i] : '$');

@@ -1,12 +1,13 @@
-/* PNG and JPEG files of every kind, made for the tests. */
+/* PNG, JPEG and WebP files of every kind, made for the tests. */
 #ifndef MPD_TEST_IMAGE_SUPPORT_H
 #define MPD_TEST_IMAGE_SUPPORT_H
 
-#include "src/data/image.h"
+#include "src/image/image.h"
 #include "tests/unit/data_support.h"
 
 #include <jpeglib.h>
 #include <png.h>
+#include <webp/encode.h>
 
 typedef struct {
     unsigned char bytes[1 << 16];
@@ -92,6 +93,25 @@ static inline file_bytes make_jpeg(const uint8_t *pixels, mpd_image_size size, J
     insert(&file, 0, bytes, (int64_t)count);
     free(bytes);
     return file;
+}
+
+static inline file_bytes make_webp(const uint8_t *rgba, int height, int width, bool is_lossless) {
+    uint8_t *bytes = NULL;
+    const size_t count = is_lossless ? WebPEncodeLosslessRGBA(rgba, width, height, 4 * width, &bytes)
+                                     : WebPEncodeRGBA(rgba, width, height, 4 * width, 100, &bytes);
+    file_bytes file = {0};
+    insert(&file, 0, bytes, (int64_t)count);
+    WebPFree(bytes);
+    return file;
+}
+
+/* Puts a chunk into a WebP file, and mends the file's length. `count` is even. */
+static inline void insert_chunk(file_bytes *file, int64_t at, const char *name, const void *bytes,
+                                uint32_t count) {
+    insert(file, at, bytes, count);
+    insert(file, at, &count, sizeof count);
+    insert(file, at, name, 4);
+    memcpy(file->bytes + 4, &(uint32_t){(uint32_t)file->count - 8}, 4);
 }
 
 #endif

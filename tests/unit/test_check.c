@@ -30,14 +30,16 @@ static float spoil(fault planted, float value) {
     return planted == SWALLOWS_NAN && isnan(value) ? 0 : value;
 }
 
-static void faulty_swiglu(mpd_device *device, const mpd_swiglu_args *a) {
+static void faulty_glu(mpd_device *device, const mpd_glu_args *a) {
     const fault planted = ((const faulty_kernels *)device->kernels)->planted;
     if (planted == ASSUMES_ONE_ALIGNMENT && (uintptr_t)a->gate % 16 == 0 && (uintptr_t)a->up % 16 != 0)
         return;
     for (int64_t i = 0; i < a->count - (planted == SKIPS_THE_LAST); i++) {
         const float gate = mpd_load(a->gate, a->dtype, i);
+        const float inner =
+            a->gating == MPD_GEGLU ? 1.59576912F * gate * (1 + 0.044715F * gate * gate) : gate;
         mpd_store(a->out, a->dtype, i,
-                  spoil(planted, gate / (1 + expf(-gate)) * mpd_load(a->up, a->dtype, i)));
+                  spoil(planted, gate / (1 + expf(-inner)) * mpd_load(a->up, a->dtype, i)));
     }
     if (planted == WRITES_PAST_THE_END)
         mpd_store(a->out, a->dtype, a->count, 0);
@@ -47,14 +49,14 @@ static void faulty_swiglu(mpd_device *device, const mpd_swiglu_args *a) {
 
 static mpd_status run_with(fault planted, mpd_error *error) {
     const mpd_device_options options = {.kind = MPD_DEVICE_CPU, .threads = 1};
-    const faulty_kernels faulty = {{.swiglu = faulty_swiglu}, planted};
+    const faulty_kernels faulty = {{.glu = faulty_glu}, planted};
     mpd_device *device = NULL, *reference = NULL;
     REQUIRE_OK(mpd_device_open(&options, &device, error), error);
     REQUIRE_OK(mpd_device_open(&options, &reference, error), error);
     device->kernels = &faulty.kernels;
     mpd_status status = MPD_OK;
     for (int i = 0; mpd_check_case_at(i) && status == MPD_OK; i++)
-        if (strcmp(mpd_check_case_at(i)->kernel, "swiglu") == 0)
+        if (strcmp(mpd_check_case_at(i)->kernel, "glu") == 0)
             status = mpd_check_run(mpd_check_case_at(i), MPD_FP16, MPD_CHECK_CLOSE, device, reference, error);
     device->backend->close(device);
     reference->backend->close(reference);
@@ -67,7 +69,7 @@ static void each_planted_fault_is_caught_and_named(void) {
         [FLUSHES_SUBNORMALS] = "is 0, not",
         [SATURATES] = "overflowing fp16: out[",
         [SWALLOWS_NAN] = "nan fp16: out[0, 100] is 0",
-        [SKIPS_THE_LAST] = "swiglu 1 fp16: out[0, 0] is",
+        [SKIPS_THE_LAST] = "glu 1 fp16: out[0, 0] is",
         [WRITES_PAST_THE_END] = "byte 2 from the start of out",
         [CHANGES_ITS_INPUT] = "from the start of up",
         [ASSUMES_ONE_ALIGNMENT] = "with only up unaligned",

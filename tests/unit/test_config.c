@@ -1,5 +1,6 @@
 /* What keys mean: defaults, overrides, the checks between them, saving and comparing. */
 #include "src/config/keys.h"
+#include "src/models/llama/llama.h"
 #include "tests/unit/config_support.h"
 
 #include <limits.h>
@@ -7,8 +8,11 @@
 static void has_the_documented_defaults(void) {
     mpd_config config = load(SMALLEST_CONFIG, "");
     CU_ASSERT(config.run.device == MPD_DEVICE_AUTO && config.run.threads == 0 && config.run.timeout == 600);
-    CU_ASSERT(config.model.bias && config.model.tied && !config.model.qkv_bias);
-    CU_ASSERT(config.model.norm_eps == 1e-5 && config.model.rope_theta == 10000);
+    mpd_config of_llama = load(SMALLEST_CONFIG, "model.type=llama");
+    const mpd_llama_config *llama = mpd_model_own(&of_llama.model);
+    CU_ASSERT(config.model.bias && config.model.tied && !llama->qkv_bias);
+    CU_ASSERT(config.model.norm_eps == 1e-5 && llama->rope_theta == 10000);
+    mpd_config_destroy(&of_llama);
     CU_ASSERT(config.data.valid_fraction == -1 && config.data.shuffle);
     CU_ASSERT(config.optimizer.betas[0] == 0.9 && config.optimizer.betas[1] == 0.95);
     CU_ASSERT(config.optimizer.eps == 1e-8 && config.optimizer.clip == 1);
@@ -139,7 +143,8 @@ static void checks_keys_against_each_other(void) {
         assert_refused(SMALLEST_CONFIG, cases[i][0], cases[i][1]);
     mpd_config config =
         load(SMALLEST_CONFIG, "model.type=llama|model.heads=5|model.head_size=8|precision.min_scale=0.03125");
-    CU_ASSERT(config.model.head_size == 8 && config.precision.min_scale == 0x1p-5);
+    CU_ASSERT(((const mpd_llama_config *)mpd_model_own(&config.model))->head_size == 8 &&
+              config.precision.min_scale == 0x1p-5);
     mpd_config_destroy(&config);
 }
 
@@ -200,15 +205,15 @@ static void lists_the_changes_that_matter(void) {
     mpd_config machine =
         load(SMALLEST_CONFIG, "run.device=cpu|run.threads=3|train.micro_batch=1|run.stop_at=5|"
                               "comm.reduce=ordered|checkpoint.keep=1|eval.every=7");
-    mpd_config recipe = load(SMALLEST_CONFIG, "optimizer.lr=3e-4|model.width=64|eval.every=7");
+    mpd_config resolved = load(SMALLEST_CONFIG, "optimizer.lr=3e-4|model.width=64|eval.every=7");
     const unsigned binding = MPD_CHANGE_RECIPE | MPD_CHANGE_MODEL;
     mpd_error lines = {""};
     CU_ASSERT(mpd_config_differences(&before, &machine, binding, &lines) == 0);
-    CU_ASSERT(mpd_config_differences(&before, &recipe, binding, &lines) == binding);
-    CU_ASSERT_STRING_EQUAL(lines.message, "  model.width: 32 -> 64\n  optimizer.lr: 0.001 -> 0.0003");
+    CU_ASSERT(mpd_config_differences(&before, &resolved, binding, &lines) == binding);
+    CU_ASSERT_STRING_EQUAL(lines.message, "  model.width: 32 -> 64\n  optimizer.lr: auto -> 0.0003");
     mpd_config_destroy(&before);
     mpd_config_destroy(&machine);
-    mpd_config_destroy(&recipe);
+    mpd_config_destroy(&resolved);
 }
 
 int main(void) {

@@ -152,15 +152,14 @@ static void names_a_file_that_cannot_be_read(void) {
 static void survives_any_cut_or_changed_byte(void) {
     const char whole[] = SMALLEST_CONFIG "debug.overflow: [{step: 3, rank: 1}]\nrun: {time_limit: '1h 2m'}\n";
     const char intruders[] = "\0\t\n \"*-:[{\xFF";
-    for (size_t at = 0; at < sizeof whole; at++)
-        for (size_t i = 0; i < sizeof intruders; i++) {
+    for (size_t at = 0; at < strlen(whole); at++)
+        for (size_t i = 0; i < sizeof intruders - 1; i++) {
             char text[sizeof whole];
             memcpy(text, whole, sizeof whole);
             text[at] = intruders[i];
             mpd_settings settings = {.path = "my.yaml"};
             mpd_error error;
-            const mpd_status status =
-                mpd_yaml_read_settings(text, (int64_t)(i == 0 ? at : sizeof text - 1), &settings, &error);
+            const mpd_status status = mpd_yaml_read_settings(text, &settings, &error);
             CU_ASSERT(status == MPD_OK || (status == MPD_BAD_INPUT && strstr(error.message, ", line ")));
             for (int key = 0; key < mpd_key_count; key++)
                 json_decref(settings.of[key].value);

@@ -78,7 +78,7 @@ static const int32_t wide[] = {7, 32768, 65535, 65536, 128255};
 static bool first_targets_are(const char *data_keys, int32_t third, int32_t fourth) {
     mpd_data *data = open_data(GPT_VOCAB(128256), data_keys);
     int32_t inputs[4], targets[4];
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, 0, 4, inputs, targets, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, 0, 4, inputs, targets, &error), &error);
     const int64_t samples = mpd_data_count(data, MPD_SPLIT_TRAIN);
     mpd_data_close(data);
     return samples == 1 && inputs[0] == 7 &&
@@ -156,9 +156,9 @@ static void damaged_npy_files_are_refused(void) {
 
 static void other_kinds_are_refused_by_name(void) {
     text_file("a.parquet", "PAR1....");
-    ASSERT_FILE_REFUSED("a.parquet", "is a Parquet file; convert it with: python");
+    ASSERT_FILE_REFUSED("a.parquet", "is a damaged or cut-off Parquet file");
     text_file("a.arrow", "\xff\xff\xff\xff....");
-    ASSERT_FILE_REFUSED("a.arrow", "is an Arrow file; convert it");
+    ASSERT_FILE_REFUSED("a.arrow", "is a damaged or cut-off Arrow file");
     text_file("a.npz", "PK\3\4....");
     ASSERT_FILE_REFUSED("a.npz", "ZIP archive");
     text_file("lfs.bin", "version https://git-lfs.github.com/spec/v1\n");
@@ -189,12 +189,13 @@ static void huge_file_takes_no_memory(void) {
     int32_t inputs[4], targets[4];
     for (int64_t position = 0; position < 5000; position++)
         REQUIRE_OK(
-            mpd_data_read(data, MPD_SPLIT_TRAIN, mpd_data_order(data, position), 4, inputs, targets, &error),
+            read_into(data, MPD_SPLIT_TRAIN, mpd_data_order(data, position), 4, inputs, targets, &error),
             &error);
     CU_ASSERT(peak_kib() - before < 8192);
     CU_ASSERT_EQUAL(truncate(path, 10), 0);
-    ASSERT_FAILS(mpd_data_read(data, MPD_SPLIT_TRAIN, 9, 4, inputs, targets, &error), &error, MPD_BAD_INPUT,
-                 "huge.bin is cut off at byte 72");
+    ASSERT_FAILS(read_into(data, MPD_SPLIT_TRAIN, 9, 4, inputs, targets, &error), &error, MPD_BAD_INPUT,
+                 "huge.bin was written to");
+    CU_ASSERT(mpd_data_was_written_to(data));
     mpd_data_close(data);
 }
 

@@ -1,5 +1,5 @@
 /* Images from IDX and .npy files and from the seed, and what training does to them. */
-#include "src/data/image.h"
+#include "src/image/image.h"
 #include "tests/unit/data_support.h"
 
 #include <math.h>
@@ -20,7 +20,7 @@ static void gzip_file(const char *name, const void *content, unsigned bytes) {
 }
 
 static void read_sample(mpd_data *data, int64_t number) {
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, number, 1, sample, &label, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, number, 1, sample, &label, &error), &error);
 }
 
 static bool has_size(const mpd_data *data, int64_t height, int64_t width, int64_t channels) {
@@ -49,7 +49,7 @@ static void idx_is_read_plain_or_gzipped(void) {
         CU_ASSERT(sample[0] == 1 && sample[3] == 7 / 127.5F - 1 && label == 1);
         CU_ASSERT(mpd_data_fingerprint(data, MPD_SPLIT_TRAIN) ==
                   mpd_data_fingerprint(plain, MPD_SPLIT_TRAIN));
-        CU_ASSERT_PTR_NULL(mpd_data_class_name(data, 0));
+        CU_ASSERT_EQUAL(mpd_data_class_names(data)->count, 0);
         mpd_data_close(data);
     }
     mpd_data_close(plain);
@@ -109,7 +109,8 @@ static void labels_are_checked_at_the_start(void) {
 static void dcgan_ignores_labels(void) {
     test_file("x", BYTES(IMAGES));
     mpd_data *data = open_data(DCGAN(""), "train: x, train_targets: missing");
-    CU_ASSERT(!mpd_data_get_shape(data)->classes && mpd_data_size(data, MPD_SPLIT_TRAIN, 0).targets == 1);
+    CU_ASSERT(mpd_data_get_shape(data)->target == MPD_TARGET_NONE &&
+              mpd_data_size(data, MPD_SPLIT_TRAIN, 0).targets == 1);
     mpd_data_close(data);
 }
 
@@ -175,7 +176,7 @@ static int view_of_sample(void) {
 }
 
 static int view_at(mpd_data *data, int64_t position) {
-    REQUIRE_OK(mpd_data_read_position(data, position, 1, sample, &label, &error), &error);
+    REQUIRE_OK(read_position_into(data, position, 1, sample, &label, &error), &error);
     return view_of_sample();
 }
 
@@ -193,7 +194,7 @@ static void crop_and_flip_follow_position_and_seed(void) {
     for (int view = 0; view < 18; view++)
         CU_ASSERT(counts[view] > 60 && counts[view] < 140);
     CU_ASSERT(same < 140);
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_VALID, 0, 1, sample, &label, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_VALID, 0, 1, sample, &label, &error), &error);
     CU_ASSERT_EQUAL(view_of_sample(), 4);
     mpd_data_close(data);
     mpd_data_close(other);

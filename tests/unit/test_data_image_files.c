@@ -1,8 +1,8 @@
-/* Decoding and scaling single PNG and JPEG files. */
-#include "src/data/image_decoder.h"
-#include "src/data/image_exif.h"
-#include "src/data/image_file.h"
-#include "src/data/image_png.h"
+/* Decoding and scaling single PNG, JPEG and WebP files. */
+#include "src/image/decoder.h"
+#include "src/image/exif.h"
+#include "src/image/image_file.h"
+#include "src/image/write_png.h"
 #include "tests/unit/image_support.h"
 
 #include <math.h>
@@ -15,8 +15,14 @@
 static float sample[4096];
 static uint8_t pixels[128 * 192 * 4];
 
+static const mpd_preprocessing DEFAULTS = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}, .crop = 1};
+
+static void read_as(const file_bytes *file, mpd_image_size size, mpd_preprocessing how) {
+    REQUIRE_OK(mpd_image_file_load(save("image", file), size, &how, sample, &error), &error);
+}
+
 static void read_file(const file_bytes *file, mpd_image_size size) {
-    REQUIRE_OK(mpd_image_file_read(save("image", file), size, sample, &error), &error);
+    read_as(file, size, DEFAULTS);
 }
 
 static bool is_near(int index, double byte, double tolerance) {
@@ -54,7 +60,9 @@ static void written_png_reads_back(void) {
     const mpd_path path = mpd_path_join(test_folder(), "out.png");
     for (int channels = 1; channels <= 3; channels += 2) {
         REQUIRE_OK(mpd_png_write(path.text, pixels, 5, 7, channels, &error), &error);
-        REQUIRE_OK(mpd_image_file_read(path.text, (mpd_image_size){5, 7, channels}, sample, &error), &error);
+        REQUIRE_OK(
+            mpd_image_file_load(path.text, (mpd_image_size){5, 7, channels}, &DEFAULTS, sample, &error),
+            &error);
         for (int i = 0; i < 5 * 7 * channels; i++)
             CU_ASSERT(sample[i] == (float)pixels[i] / 127.5F - 1);
     }
@@ -133,6 +141,64 @@ static void adobes_marker_may_be_lost_or_odd(void) {
     CU_ASSERT(sample_is((uint8_t[]){200, 100, 0}, 3, 2));
 }
 
+static void webp_of_every_type(void) {
+    for (int kind = 0; kind < 4; kind++) {
+        const bool is_lossless = kind % 2, has_alpha = kind / 2;
+        for (int i = 0; i < 4 * 19 * 21; i++)
+            pixels[i] = (uint8_t[]){200, 100, 50, has_alpha ? 51 : 255}[i % 4];
+        const file_bytes file = make_webp(pixels, 19, 21, is_lossless);
+        mpd_image_summary summary;
+        REQUIRE_OK(inspect(&file, &summary), &error);
+        CU_ASSERT(summary.size.height == 19 && summary.size.width == 21 && summary.size.channels == 3);
+        read_file(&file, summary.size);
+        CU_ASSERT(sample_is(has_alpha ? (uint8_t[]){244, 224, 214} : pixels, 3, is_lossless ? 1e-4 : 2));
+    }
+}
+
+#define GREY_2_BY_3 (const uint8_t *)"aaa\377bbb\377ccc\377ddd\377eee\377fff\377", 2, 3
+
+static void webp_has_exif_after_its_pixels(void) {
+    for (int prefix = 0; prefix <= 6; prefix += 6) {
+        const char exif[] = "Exif\0\0" EXIF("\6");
+        file_bytes file = make_webp(GREY_2_BY_3, true);
+        insert_chunk(&file, 12, "VP8X", BYTES("\x08\0\0\0\2\0\0\1\0\0"));
+        insert_chunk(&file, file.count, "EXIF", exif + 6 - prefix, 26 + (uint32_t)prefix);
+        mpd_image_summary summary;
+        REQUIRE_OK(inspect(&file, &summary), &error);
+        CU_ASSERT_EQUAL(summary.size.height, 3);
+        read_file(&file, (mpd_image_size){3, 2, 1});
+        CU_ASSERT(sample_is((const uint8_t *)"daebfc", 6, 1e-3));
+    }
+}
+
+/* The frames start two pixels to the right, on a canvas that is 5 wide. */
+static void an_animation_gives_its_first_frame(void) {
+    file_bytes file = {BYTES("RIFF....WEBP")};
+    insert_chunk(&file, file.count, "VP8X", BYTES("\2\0\0\0\4\0\0\1\0\0"));
+    insert_chunk(&file, file.count, "ANIM", BYTES("\0\0\0\0\0\0"));
+    memset(pixels, 255, 24);
+    file_bytes frames[] = {make_webp(GREY_2_BY_3, true), make_webp(pixels, 2, 3, true)};
+    for (file_bytes *frame = frames; frame < frames + 2; frame++) {
+        insert(frame, 12, BYTES("\1\0\0\0\0\0\2\0\0\1\0\0\1\0\0\0"));
+        insert_chunk(&file, file.count, "ANMF", frame->bytes + 12, (uint32_t)frame->count - 12);
+    }
+    read_file(&file, (mpd_image_size){2, 5, 1});
+    CU_ASSERT(sample_is((const uint8_t *)"\377\377abc\377\377def", 10, 1e-3));
+    file.bytes[24] = 3; /* the frame now overhangs the canvas */
+    ASSERT_FAILS(mpd_image_file_verify(save("a", &file), &error), &error, MPD_BAD_INPUT,
+                 "a damaged WebP file");
+    memset(file.bytes + 24, 0xff, 2);
+    ASSERT_REFUSED_AT_START(&file, "65536 wide, over the limit");
+}
+
+static void damaged_webp_is_a_failure(void) {
+    file_bytes file = make_webp(GREY_2_BY_3, true);
+    memset(file.bytes + 25, 0xff, (size_t)file.count - 25);
+    ASSERT_FAILS(mpd_image_file_verify(save("a", &file), &error), &error, MPD_BAD_INPUT, "its pixels cannot");
+    file.bytes[20] = 0;
+    ASSERT_REFUSED_AT_START(&file, "its header cannot");
+}
+
 static void exif_turns_images_upright(void) {
     static const char *const upright[] = {"abcdef", "cbafed", "fedcba", "defabc",
                                           "adbecf", "daebfc", "fcebda", "cfbead"};
@@ -199,15 +265,80 @@ static void the_centre_is_cut_at_every_scale(void) {
         }
 }
 
+/* A ramp keeps its value at each pixel's centre, so the first two pixels show where the cut starts, and its
+ * step. 20 / 0.85 is 23.5, and the libraries scale 46 by 93 to 23 by 46. */
+static void each_library_cuts_at_its_own_pixel(void) {
+    static const struct {
+        mpd_resize resize;
+        mpd_rounding rounding;
+        double start, step; /* across */
+    } cases[] = {
+        {MPD_RESIZE_CROP, MPD_ROUND_EXACT, (93 - 46 * 0.85) / 2, 46 * 0.85 / 20},
+        {MPD_RESIZE_CROP, MPD_ROUND_TRANSFORMERS, 13 * 93 / 46.0, 93 / 46.0},
+        {MPD_RESIZE_STRETCH, MPD_ROUND_EXACT, 93 * 0.15 / 2, 93 * 0.85 / 20},
+        {MPD_RESIZE_STRETCH, MPD_ROUND_TRANSFORMERS, 1 * 93 / 23.0, 93 / 23.0},
+        {MPD_RESIZE_STRETCH, MPD_ROUND_TIMM, 2 * 93 / 23.0, 93 / 23.0},
+    };
+    for (int i = 0; i < 2 * MPD_COUNT_OF(cases); i++) {
+        const bool is_mirrored = i % 2;
+        for (int at = 0; at < 46 * 93; at++)
+            pixels[at] = (uint8_t)(is_mirrored ? 92 - at % 93 : at % 93);
+        const file_bytes file =
+            make_png((png_recipe){46, 93, PNG_COLOR_TYPE_GRAY, 8, .rows = pixels,
+                                  .exif = is_mirrored ? EXIF("\2") : NULL, .exif_bytes = 26});
+        read_as(&file, (mpd_image_size){20, 20, 1},
+                (mpd_preprocessing){.resize = cases[i / 2].resize,
+                                    .filter = MPD_FILTER_BICUBIC,
+                                    .crop = 0.85,
+                                    .rounding = cases[i / 2].rounding});
+        for (int x = 1; x < 19; x++)
+            CU_ASSERT(is_near(x, cases[i / 2].start + (x + 0.5) * cases[i / 2].step - 0.5, 0.55));
+    }
+}
+
+/* The expected values are Pillow's. */
+static void the_cubic_is_pillows_and_stays_in_range(void) {
+    const file_bytes files[] = {
+        make_png((png_recipe){1, 4, PNG_COLOR_TYPE_GRAY, 8, .rows = "\0\0\xff\xff"}),
+        make_png((png_recipe){1, 4, PNG_COLOR_TYPE_GRAY, 16, .rows = "\0\0\0\0\xff\xff\xff\xff"})};
+    for (int i = 0; i < MPD_COUNT_OF(files); i++) {
+        read_as(&files[i], (mpd_image_size){1, 8, 1},
+                (mpd_preprocessing){.resize = MPD_RESIZE_STRETCH, .filter = MPD_FILTER_BICUBIC, .crop = 1});
+        CU_ASSERT(sample_is((uint8_t[]){0, 0, 0, 52, 203, 255, 255, 255}, 8, 0.5));
+    }
+}
+
+/* The mean is 1. Across first, the rows give 1.5 and 0.5, which both round up, and so does their mean. */
+static void following_a_library_rounds_as_pillow_does(void) {
+    const mpd_preprocessing how = {.crop = 1, .rounding = MPD_ROUND_TIMM};
+    const file_bytes files[] = {make_png((png_recipe){2, 2, PNG_COLOR_TYPE_GRAY, 8, .rows = "\1\2\1\0"}),
+                                make_png((png_recipe){2, 2, PNG_COLOR_TYPE_GRAY, 8, .rows = "\1\2\1\0",
+                                                      .exif = EXIF("\5"), .exif_bytes = 26})};
+    for (int i = 0; i < MPD_COUNT_OF(files); i++) {
+        read_as(&files[i], (mpd_image_size){1, 1, 3}, how);
+        CU_ASSERT(is_near(2, 2 - i, 1e-4));
+    }
+}
+
+static void channels_get_their_own_mean_and_deviation(void) {
+    float values[] = {-1, 0, 1, 0.1F, 1, -1};
+    const mpd_image_size size = {1, 2, 3};
+    mpd_image_normalize(values, size, &(mpd_preprocessing){{0.5, 0.25, 0}, {0.5, 0.125, 1}, .crop = 1});
+    const float expected[] = {-1, 2, 1, 0.1F, 6, 0};
+    for (int i = 0; i < MPD_COUNT_OF(values); i++)
+        CU_ASSERT(values[i] == expected[i]);
+}
+
 static void every_cut_is_found_at_the_start(void) {
     file_bytes files[] = {noisy_jpeg(false), noisy_jpeg(true),
-                          make_png((png_recipe){32, 32, PNG_COLOR_TYPE_GRAY, 8, .rows = pixels})};
+                          make_png((png_recipe){32, 32, PNG_COLOR_TYPE_GRAY, 8, .rows = pixels}),
+                          make_webp(pixels, 8, 8, true)};
     for (file_bytes *file = files; file < files + MPD_COUNT_OF(files); file++) {
         const char *path = save("image.jpg", file);
         for (int64_t bytes = file->count - 1; bytes >= 0; bytes--) {
             CU_ASSERT_EQUAL(truncate(path, bytes), 0);
             ASSERT_FAILS(mpd_image_file_inspect(path, &(mpd_image_summary){0}, &error), &error, MPD_BAD_INPUT,
-                         bytes >= 8 ? "image.jpg is cut off" : "image.jpg");
+                         bytes >= (file->bytes[0] == 'R' ? 15 : 8) ? "image.jpg is cut off" : "image.jpg");
         }
         insert(file, file->count, BYTES("a phone's video"));
         REQUIRE_OK(inspect(file, &(mpd_image_summary){0}), &error);
@@ -268,7 +399,7 @@ static void sizes_beyond_the_limits_are_refused(void) {
     insert(&file, 33,
            BYTES("\x7f\0\0\0"
                  "eXIfII"));
-    ASSERT_REFUSED_AT_START(&file, "a chunk is longer than the file");
+    ASSERT_REFUSED_AT_START(&file, "image.jpg is "); /* the reason depends on libpng's version */
     file = noisy_jpeg(true);
     memset(file.bytes + find_marker(&file, 0xc2) + 5, 0x30, 4);
     ASSERT_REFUSED_AT_START(&file, "too short for the size");
@@ -294,8 +425,8 @@ static void endless_scans_are_refused(void) {
 }
 
 static void other_formats_are_named(void) {
-    ASSERT_REFUSED_AT_START((&(file_bytes){BYTES("RIFF1234WEBPVP8 ")}), "in WebP format");
-    ASSERT_REFUSED_AT_START((&(file_bytes){BYTES("<html>")}), "does not start as a PNG or JPEG");
+    ASSERT_REFUSED_AT_START((&(file_bytes){BYTES("GIF89a")}), "in GIF format");
+    ASSERT_REFUSED_AT_START((&(file_bytes){BYTES("<html>")}), "does not start as a PNG, JPEG or WebP");
     ASSERT_REFUSED_AT_START((&(file_bytes){BYTES("version https://git-lfs.github")}), "git lfs pull");
 }
 
@@ -306,11 +437,19 @@ int main(void) {
         TEST(sixteen_bits_keep_their_precision),
         TEST(jpeg_of_every_type),
         TEST(adobes_marker_may_be_lost_or_odd),
+        TEST(webp_of_every_type),
+        TEST(webp_has_exif_after_its_pixels),
+        TEST(an_animation_gives_its_first_frame),
+        TEST(damaged_webp_is_a_failure),
         TEST(exif_turns_images_upright),
         TEST(exif_may_follow_the_pixels),
         TEST(damaged_exif_means_upright),
         TEST(shrinking_does_not_alias),
         TEST(the_centre_is_cut_at_every_scale),
+        TEST(each_library_cuts_at_its_own_pixel),
+        TEST(the_cubic_is_pillows_and_stays_in_range),
+        TEST(following_a_library_rounds_as_pillow_does),
+        TEST(channels_get_their_own_mean_and_deviation),
         TEST(every_cut_is_found_at_the_start),
         TEST(damaged_pixels_are_failures),
         TEST(padding_in_a_jpeg_does_no_harm),

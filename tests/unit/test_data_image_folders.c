@@ -1,5 +1,5 @@
 /* Folders of image files: their classes, their size, what is held out, and their fingerprint. */
-#include "src/data/image_png.h"
+#include "src/image/write_png.h"
 #include "tests/unit/image_support.h"
 
 #include <math.h>
@@ -35,9 +35,9 @@ static void count_shades(mpd_data *data, mpd_split split, int counts[4]) {
     for (int64_t i = 0; i < mpd_data_count(data, split); i++) {
         float sample[4];
         int32_t label = -1;
-        REQUIRE_OK(mpd_data_read(data, split, i, 1, sample, &label, &error), &error);
+        REQUIRE_OK(read_into(data, split, i, 1, sample, &label, &error), &error);
         const long shade = lroundf((sample[0] + 1) * 127.5F);
-        CU_ASSERT_EQUAL(label, mpd_data_get_shape(data)->classes ? shade : 0);
+        CU_ASSERT_EQUAL(label, mpd_data_get_shape(data)->target == MPD_TARGET_CLASS ? shade : -1);
         counts[shade % 4]++;
     }
 }
@@ -58,8 +58,8 @@ static void classes_are_the_sorted_folders(void) {
         int counts[4];
         count_shades(data, MPD_SPLIT_TRAIN, counts);
         CU_ASSERT(counts[0] == 2 && counts[1] == 3 && counts[2] == 2);
-        CU_ASSERT_STRING_EQUAL(mpd_data_class_name(data, 2), "cat-like");
-        CU_ASSERT(!mpd_data_class_name(data, 3) && !mpd_data_class_name(data, -1));
+        CU_ASSERT_STRING_EQUAL(mpd_data_class_names(data)->items[2], "cat-like");
+        CU_ASSERT(mpd_data_class_names(data)->count == 3);
         CU_ASSERT_STRING_EQUAL(mpd_data_describe(data),
                                "7 images in 3 classes as 2 x 2 x 1; none for validation");
         CU_ASSERT_PTR_NOT_NULL(strstr(noticed, "without an image"));
@@ -67,7 +67,7 @@ static void classes_are_the_sorted_folders(void) {
     }
     ASSERT_REFUSED(RESNET("outputs: 2"), "train: pets", "3 classes' folders");
     ASSERT_REFUSED(RESNET("channels: 2"), "train: pets", "1 channel or 3");
-    ASSERT_REFUSED(RESNET(""), "train: pets, train_targets: y.npy", "remove data.train_targets");
+    ASSERT_REFUSED(RESNET(""), "train: pets, train_targets: pets/cat", "remove data.train_targets");
     ASSERT_REFUSED(RESNET(""), "train: pets/cat", "the one class 'cat'");
     ASSERT_REFUSED(GPT, "train: pets", "holds an image");
     add_images("pets", 1, 0);
@@ -167,7 +167,7 @@ static void bad_images_are_named_at_the_start(void) {
     CU_ASSERT(strstr(error.message, "003.png is cut off") && strstr(error.message, "098.png is empty"));
     make_folder("none");
     text_file("none/notes.txt", "text");
-    ASSERT_REFUSED(DCGAN, "train: none", "notes.txt is not a NumPy, IDX, PNG or JPEG file");
+    ASSERT_REFUSED(DCGAN, "train: none", "notes.txt is not a NumPy, IDX, PNG, JPEG or WebP file");
 }
 
 int main(void) {

@@ -23,9 +23,9 @@ static void validation_predicts_each_token_once(void) {
     CU_ASSERT_STRING_EQUAL(mpd_data_describe(data), "93 tokens in 1 file, 23 samples; 2 for validation");
     int32_t inputs[8], targets[8];
     for (int64_t sample = 0; sample < 2; sample++)
-        REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_VALID, sample, 4, inputs + 4 * sample, targets + 4 * sample,
-                                 &error),
-                   &error);
+        REQUIRE_OK(
+            read_into(data, MPD_SPLIT_VALID, sample, 4, inputs + 4 * sample, targets + 4 * sample, &error),
+            &error);
     CU_ASSERT(!memcmp(inputs, (int32_t[]){93, 94, 95, 96, 97, 98, 0, 0}, sizeof inputs));
     CU_ASSERT(
         !memcmp(targets, (int32_t[]){94, 95, 96, 97, 98, 99, MPD_NO_TARGET, MPD_NO_TARGET}, sizeof targets));
@@ -38,15 +38,17 @@ static void restored_split_ignores_eval_samples(void) {
     counting_tokens("t.npy", 2000);
     mpd_data *before = open_data(GPT_VOCAB(2000) "\neval: {samples: 3}", "train: t.npy");
     mpd_data *after = open_data(GPT_VOCAB(2000) "\neval: {samples: all}", "train: t.npy");
-    CU_ASSERT_EQUAL(mpd_data_held_out(before), 3 * 4 + 1);
-    CU_ASSERT_EQUAL(mpd_data_held_out(after), 200);
-    CU_ASSERT_EQUAL(mpd_data_fingerprint(before, MPD_SPLIT_TRAIN),
-                    mpd_data_fingerprint(after, MPD_SPLIT_TRAIN));
-    REQUIRE_OK(mpd_data_restore_held_out(after, mpd_data_held_out(before), &error), &error);
+    CU_ASSERT_EQUAL(mpd_data_count(before, MPD_SPLIT_VALID), 3);
+    CU_ASSERT_EQUAL(mpd_data_count(after, MPD_SPLIT_VALID), 50);
+    mpd_data_close(after);
+    json_t *state = mpd_data_state(before);
+    history = (mpd_data_history){MPD_MODEL_RESUMES, state, .valid_fraction = -1};
+    after = open_data(GPT_VOCAB(2000) "\neval: {samples: all}", "train: t.npy");
+    history = (mpd_data_history){0};
+    json_decref(state);
     CU_ASSERT_STRING_EQUAL(mpd_data_describe(before), mpd_data_describe(after));
     for (int64_t position = 0; position < 1000; position++)
         CU_ASSERT_EQUAL(mpd_data_order(before, position), mpd_data_order(after, position));
-    ASSERT_FAILS(mpd_data_restore_held_out(after, 1998, &error), &error, MPD_BAD_INPUT, "has 2 tokens");
     mpd_data_close(before);
     mpd_data_close(after);
 }
@@ -95,21 +97,24 @@ static void arrays_convert_their_elements(void) {
     npy_file("y.npy", ">i2", "(2,)}", "\0\1\xff\xfe", 4);
     mpd_data *data = open_data(MLP, "train: x.npy, train_targets: y.npy");
     float inputs[2], target;
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, 1, 1, inputs, &target, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, 1, 1, inputs, &target, &error), &error);
     CU_ASSERT(inputs[0] == 3 && inputs[1] == -0.5F && target == -2);
     CU_ASSERT_STRING_EQUAL(mpd_data_describe(data), "2 rows in 1 file, 2 samples; none for validation");
     mpd_data_close(data);
 }
 
 static void encoder_takes_its_sizes_from_arrays(void) {
-    npy_file("x.npy", "<f4", "(2, 3, 1)}", (float[]){1, 2, 3, 4, NAN, 6}, 24);
+    npy_file("x.npy", "<f4", "(2, 3, 1)}", (float[]){1, 2, 3, 4, 5, 6}, 24);
+    npy_file("gap.npy", "<f4", "(2, 3, 1)}", (float[]){1, 2, 3, 4, NAN, 6}, 24);
     npy_file("y.npy", "|u1", "(2,)}", "\6\0", 2);
     mpd_data *data = open_data(ENCODER("loss: cross_entropy"), "train: x.npy, train_targets: y.npy");
     const mpd_data_shape *shape = mpd_data_get_shape(data);
-    CU_ASSERT(shape->length == 3 && shape->input_width == 1 && shape->output_width == 7 && shape->classes);
+    CU_ASSERT(shape->length == 3 && shape->input_width == 1 && shape->output_width == 7 &&
+              shape->target == MPD_TARGET_CLASS);
     CU_ASSERT_EQUAL(mpd_data_size(data, MPD_SPLIT_TRAIN, 0).targets, 1);
-    CU_ASSERT(strstr(noticed, "x.npy has NaN in sample 1") != NULL);
     mpd_data_close(data);
+    ASSERT_REFUSED(ENCODER("loss: cross_entropy"), "train: gap.npy, train_targets: y.npy",
+                   "gap.npy has NaN in sample 1, column 1");
     ASSERT_REFUSED(ENCODER("context: 4"), "train: x.npy, train_targets: y.npy",
                    "3 positions, but model.context");
 }
@@ -140,8 +145,8 @@ static void synthetic_encoder_repeats_one_normal_batch(void) {
     float inputs[3][4096], targets[8];
     const int64_t positions[] = {1, 4, 2};
     for (int i = 0; i < 3; i++)
-        REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, mpd_data_order(data, positions[i]), 512, inputs[i],
-                                 targets, &error),
+        REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, mpd_data_order(data, positions[i]), 512, inputs[i],
+                             targets, &error),
                    &error);
     double sum = 0, squares = 0;
     for (int i = 0; i < 4096; i++) {
@@ -156,8 +161,8 @@ static void synthetic_encoder_repeats_one_normal_batch(void) {
 static void synthetic_tokens_predict_the_next(void) {
     mpd_data *data = open_data(GPT_VOCAB(70000), "train: synthetic, valid: synthetic");
     int32_t inputs[4], targets[4], other[4];
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_VALID, 5, 4, other, targets, &error), &error);
-    REQUIRE_OK(mpd_data_read(data, MPD_SPLIT_TRAIN, 5, 4, inputs, targets, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_VALID, 5, 4, other, targets, &error), &error);
+    REQUIRE_OK(read_into(data, MPD_SPLIT_TRAIN, 5, 4, inputs, targets, &error), &error);
     CU_ASSERT(!memcmp(inputs + 1, targets, 3 * sizeof *inputs) && memcmp(inputs, other, sizeof inputs) != 0);
     CU_ASSERT(targets[3] >= 0 && targets[3] < 70000);
     mpd_data_close(data);

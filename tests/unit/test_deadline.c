@@ -26,7 +26,7 @@ static void work_slowly(mpd_comm *comm) {
 }
 
 static void misbehave(mpd_comm *comm, fault kind) {
-    if (mpd_comm_place(comm)->rank != (kind == FIRST_STOPPED ? 0 : 2))
+    if (mpd_comm_topology(comm)->rank != (kind == FIRST_STOPPED ? 0 : 2))
         return;
     if (kind == STOPPED || kind == FIRST_STOPPED)
         raise(SIGSTOP);

@@ -2,6 +2,7 @@
 #include "tests/harness.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct {
     mpd_dtype dtype;
@@ -72,12 +73,35 @@ static void nan_stays_nan_whatever_its_payload(void) {
     }
 }
 
+static float stored_as(mpd_dtype dtype, float value) {
+    union {
+        float single;
+        uint16_t half;
+    } room = {0};
+    mpd_store(&room, dtype, 0, value);
+    return mpd_load(&room, dtype, 0);
+}
+
+static void the_traits_describe_what_is_stored(void) {
+    for (mpd_dtype dtype = MPD_FP16; (int)dtype < MPD_DTYPE_COUNT; dtype++) {
+        const mpd_dtype_traits traits = mpd_dtype_traits_of(dtype);
+        CU_ASSERT(stored_as(dtype, 1 + traits.epsilon) > 1 && stored_as(dtype, 1 + traits.epsilon / 2) == 1);
+        CU_ASSERT(stored_as(dtype, traits.smallest) > 0 && stored_as(dtype, traits.smallest / 2) == 0);
+        void *pair = calloc(2, (size_t)traits.bytes);
+        CU_ASSERT_PTR_NOT_NULL_FATAL(pair);
+        mpd_store(pair, dtype, 1, 3);
+        CU_ASSERT(mpd_load(mpd_element(pair, dtype, 1), dtype, 0) == 3 && mpd_load(pair, dtype, 0) == 0);
+        free(pair);
+    }
+}
+
 int main(void) {
     const test_case cases[] = {
         TEST(every_finite_value_widens_exactly_and_comes_back),
         TEST(ties_go_to_even_and_their_neighbours_to_nearest),
         TEST(the_extremes_become_zero_and_infinity),
         TEST(nan_stays_nan_whatever_its_payload),
+        TEST(the_traits_describe_what_is_stored),
     };
     return test_run("dtype", cases, MPD_COUNT_OF(cases));
 }

@@ -61,6 +61,36 @@ static void live_buffers_never_overlap_and_little_is_wasted(void) {
     CU_ASSERT(waste / 1000 < 0.03);
 }
 
+/* The plain way: move past any earlier buffer that is in the way, and look at all of them again. */
+static int64_t lowest_free_offset(const mpd_buffer *buffers, int count, int index) {
+    const mpd_buffer *own = &buffers[index];
+    mpd_buffer trial = *own;
+    trial.offset = 0;
+    for (int i = 0; i < count; i++) {
+        const mpd_buffer *other = &buffers[i];
+        const bool is_earlier = other->bytes > own->bytes || (other->bytes == own->bytes && i < index);
+        if (is_earlier && collide(&trial, other)) {
+            trial.offset = mpd_round_up(other->offset + other->bytes, MPD_BUFFER_ALIGNMENT);
+            i = -1;
+        }
+    }
+    return trial.offset;
+}
+
+static void each_buffer_takes_the_lowest_gap_that_larger_ones_leave(void) {
+    for (uint64_t seed = 0; seed < 1000; seed++) {
+        mpd_buffer buffers[MOST_BUFFERS];
+        const int count = draw_buffers(seed, buffers);
+        example e = {.seed = seed};
+        DESCRIBE(&e, "%d buffers", count);
+        int64_t end = 0;
+        mpd_error error;
+        REQUIRE_OK(mpd_planner_place(buffers, count, 0, &end, &error), &error);
+        for (int i = 0; i < count; i++)
+            HOLDS(&e, buffers[i].offset == lowest_free_offset(buffers, count, i));
+    }
+}
+
 static void a_chain_needs_two_buffers(void) {
     mpd_buffer chain[20];
     for (int i = 0; i < MPD_COUNT_OF(chain); i++)
@@ -73,6 +103,7 @@ static void a_chain_needs_two_buffers(void) {
 
 int main(void) {
     const test_case cases[] = {TEST(live_buffers_never_overlap_and_little_is_wasted),
+                               TEST(each_buffer_takes_the_lowest_gap_that_larger_ones_leave),
                                TEST(a_chain_needs_two_buffers)};
     return test_run("planner", cases, MPD_COUNT_OF(cases));
 }

@@ -1,4 +1,5 @@
 /* Buckets, parts and shards, for any tensors and any number of ranks. */
+#include "kernels/kernels.h"
 #include "src/engine/layout.h"
 #include "tests/unit/property.h"
 
@@ -18,15 +19,14 @@ static mpd_tensor draw_tensor(example *e) {
 }
 
 static drawn_layout draw_layout(example *e, int rank_bits) {
-    mpd_tensor tensors[MOST_TENSORS];
     const int count = (int)draw_below(e, MOST_TENSORS + 1), ranks = (int)draw_size(e, rank_bits);
     drawn_layout drawn = {.wanted = draw_size(e, 36), .unit = (int64_t)ranks * MPD_BLOCK};
     for (int i = 0; i < count; i++) {
-        tensors[i] = draw_tensor(e);
-        drawn.used += mpd_tensor_span(&tensors[i]);
+        const mpd_tensor tensor = draw_tensor(e);
+        drawn.used += mpd_tensor_span(&tensor);
     }
     DESCRIBE(e, "%" PRId64 " elements, %d ranks, buckets of %" PRId64, drawn.used, ranks, drawn.wanted);
-    drawn.layout = mpd_layout_make(tensors, count, ranks, drawn.wanted);
+    drawn.layout = mpd_layout_make(drawn.used, ranks, drawn.wanted);
     return drawn;
 }
 
@@ -40,12 +40,12 @@ static void span_is_fewest_blocks(example *e) {
 static void sizes_are_least(example *e) {
     const drawn_layout drawn = draw_layout(e, 14);
     const mpd_layout layout = drawn.layout;
-    HOLDS(e, layout.total > 0 && layout.total % drawn.unit == 0 && layout.total >= drawn.used);
-    HOLDS(e, layout.total == drawn.unit || layout.total - drawn.unit < drawn.used);
-    HOLDS(e, layout.buckets >= 1 && layout.buckets <= MOST_BUCKETS);
-    HOLDS(e, layout.bucket_count >= drawn.wanted || layout.bucket_count == layout.total);
+    HOLDS(e, layout.total % drawn.unit == 0 && layout.total >= drawn.used);
+    HOLDS(e, layout.total - drawn.unit < drawn.used);
+    HOLDS(e, (layout.buckets > 0) == (drawn.used > 0) && layout.buckets <= MOST_BUCKETS);
+    HOLDS(e, layout.bucket_count >= drawn.wanted || layout.bucket_count >= layout.total);
     const int64_t smaller = layout.bucket_count - drawn.unit;
-    HOLDS(e, smaller < drawn.wanted || smaller * MOST_BUCKETS < layout.total);
+    HOLDS(e, smaller < drawn.wanted || smaller * MOST_BUCKETS < layout.total || smaller == 0);
 }
 
 static void parts_tile(example *e) {

@@ -1,7 +1,8 @@
-/* Attention, one block of queries against one block of keys at a time, with a running softmax.
+/* Flash attention: one block of queries against one block of keys at a time, with a running softmax.
  *
  * Scores are held as [key][query]. A vector then spans queries, so the softmax needs no sums across lanes,
- * and keys and values are used just as they lie. Tiles that the causal mask hides are never multiplied. */
+ * and keys and values are used just as they lie. Tiles that the causal mask hides are never multiplied, and
+ * nor are blocks of keys that `visible` or the window hides from a whole block of queries. */
 #include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/tile.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     int64_t span;                                /* how many keys a thread holds at once */
     int64_t parts;                               /* tasks that share one key head of one sample */
     float scale;
+    bool has_ranges;
 } attention_plan;
 
 /* One thread's state. Rows of queries and of keys are `width` apart. */
@@ -29,6 +31,7 @@ typedef struct {
     vec largest[QUERY_VECTORS], total[QUERY_VECTORS]; /* forward: of the scores so far */
     vec log_sum[QUERY_VECTORS], delta[QUERY_VECTORS]; /* backward; delta is d_out . out */
     vec_bits key_low[QUERY_VECTORS], key_high[QUERY_VECTORS];
+    vec_bits first_seen[QUERY_VECTORS], last_seen[QUERY_VECTORS]; /* with ranges */
 } worker;
 
 static int64_t query_floats(int64_t width) {
@@ -112,13 +115,31 @@ static int64_t diagonal(const worker *w) {
     return args->causal ? w->query + args->key_length - args->query_length - w->key : KEYS;
 }
 
-/* Takes up the block of keys from `key` on, as far as the queries see. False if they see none. */
-static bool take_keys(worker *w, int64_t key) {
-    w->key = key;
-    w->keys = mpd_min(mpd_min(KEYS, w->plan.args->key_length - key), w->queries + diagonal(w));
-    if (w->keys > 0 && (key < w->held || key >= w->held + w->held_count))
-        hold_keys(w, key);
-    return w->keys > 0;
+/* How many of the block's keys are left without those at its end that no query's range holds. */
+static int64_t keys_in_sight(const worker *w) {
+    int64_t end = 0;
+    for (int64_t i = 0; i < w->queries; i++)
+        if (w->first_seen[i / LANES][i % LANES] < w->key + w->keys)
+            end = mpd_max(end, w->last_seen[i / LANES][i % LANES] + 1 - w->key);
+    return mpd_min(end, w->keys);
+}
+
+/* Takes up the first block of keys in [first, end) that the queries see, as far as they see it. False if
+ * there is none. */
+static bool take_keys(worker *w, int64_t first, int64_t end) {
+    for (w->key = first; w->key < end; w->key += KEYS) {
+        w->keys = mpd_min(mpd_min(KEYS, end - w->key), w->queries + diagonal(w));
+        if (w->keys <= 0)
+            return false;
+        if (w->plan.has_ranges)
+            w->keys = keys_in_sight(w);
+        if (w->keys == 0)
+            continue;
+        if (w->key < w->held || w->key >= w->held + w->held_count)
+            hold_keys(w, w->key);
+        return true;
+    }
+    return false;
 }
 
 static float *keys_in(const worker *w, float *held) {
@@ -136,6 +157,11 @@ static void name_queries(worker *w, int64_t block) {
     w->head = w->kv_head * (args->heads / args->kv_heads) + block / blocks_a_head;
     w->query = block % blocks_a_head * QUERIES;
     w->queries = mpd_min(QUERIES, args->query_length - w->query);
+    for (int64_t i = 0; w->plan.has_ranges && i < w->queries; i++) {
+        const mpd_key_range seen = mpd_keys_seen(args, w->sample, w->query + i);
+        w->first_seen[i / LANES][i % LANES] = (uint32_t)seen.first;
+        w->last_seen[i / LANES][i % LANES] = (uint32_t)seen.last;
+    }
 }
 
 static void load_queries(worker *w) {
@@ -226,6 +252,18 @@ VEC_INLINE vec mask(visibility seen, int64_t key, vec values, float hidden) {
     return vec_select(vec_bits_less(vec_lanes(), hidden_lanes), vec_all(hidden), values);
 }
 
+/* Sets the scores outside each query's range to -inf. A key before the first wraps around to a large
+ * distance. */
+static void hide_scores(const worker *w, int64_t vector, int64_t keys) {
+    const vec_bits first = w->first_seen[vector], furthest = w->last_seen[vector] - first;
+    float *scores = w->scores + vector * LANES;
+    for (int64_t j = 0; j < keys; j++) {
+        const vec_mask hidden = vec_bits_less(furthest, (uint32_t)(w->key + j) - first);
+        vec_write(scores + j * QUERIES,
+                  vec_select(hidden, vec_all(-INFINITY), vec_read(scores + j * QUERIES)));
+    }
+}
+
 VEC_INLINE vec keep(const worker *w, mpd_dropout dropout, int64_t vector, int64_t key) {
     return vec_keep(dropout, w->key_low[vector], w->key_high[vector], vec_bits_all((uint32_t)(w->key + key)));
 }
@@ -242,6 +280,8 @@ static void scale_results(const worker *w, int64_t vector, vec factors) {
 /* Turns scores into weights relative to the largest so far, and brings earlier results to the same base. */
 static void weigh(worker *w, int64_t vector) {
     const visibility seen = visible_to(w, vector);
+    if (w->plan.has_ranges)
+        hide_scores(w, vector, seen.some);
     const mpd_dropout dropout = w->plan.args->dropout;
     const vec scale = vec_all(w->plan.scale);
     float *scores = w->scores + vector * LANES;
@@ -278,7 +318,7 @@ static void forward_block(worker *w) {
         w->largest[i] = vec_all(-FLT_MAX);
         w->total[i] = vec_all(0);
     }
-    for (int64_t key = 0; take_keys(w, key); key += KEYS) {
+    for (int64_t key = 0; take_keys(w, key, args->key_length); key = w->key + KEYS) {
         score(w, w->scores, keys_in(w, w->k), w->q_columns);
         for (int64_t i = 0; i < vectors; i++)
             weigh(w, i);
@@ -315,6 +355,8 @@ static void load_backward_queries(worker *w) {
 /* Turns scores into the weights that forward used, and the weights' gradients into the scores'. */
 static void weigh_backward(const worker *w, int64_t vector) {
     const visibility seen = visible_to(w, vector);
+    if (w->plan.has_ranges)
+        hide_scores(w, vector, seen.some);
     const mpd_dropout dropout = w->plan.args->dropout;
     const vec scale = vec_all(w->plan.scale), log_sum = w->log_sum[vector], delta = w->delta[vector];
     float *scores = w->scores + vector * LANES, *d_scores = w->d_scores + vector * LANES;
@@ -338,9 +380,9 @@ static void weigh_backward(const worker *w, int64_t vector) {
 /* One block of queries against keys [first, end): the gradients of the keys and values, of the queries, or
  * both. */
 static void backward_block(worker *w, int64_t first, int64_t end, bool for_keys, bool for_queries) {
-    if (for_queries || take_keys(w, first))
+    if (for_queries || take_keys(w, first, end))
         load_backward_queries(w);
-    for (int64_t key = first; key < end && take_keys(w, key); key += KEYS) {
+    for (int64_t key = first; take_keys(w, key, end); key = w->key + KEYS) {
         score(w, w->scores, keys_in(w, w->k), w->q_columns);
         score(w, w->d_scores, keys_in(w, w->v), w->d_out_columns);
         for (int64_t i = 0; i * LANES < w->queries; i++)
@@ -392,7 +434,8 @@ static bool plan_attention(mpd_device *device, const mpd_attention_args *args, a
     *plan = (attention_plan){.args = args,
                              .width = width,
                              .span = mpd_min(room, mpd_round_up(args->key_length, KEYS)),
-                             .scale = 1 / sqrtf((float)args->head_size)};
+                             .scale = mpd_attention_scale(args),
+                             .has_ranges = mpd_attention_has_ranges(args)};
     if (room < KEYS)
         mpd_cpu_of(device)->failure =
             "attention on the CPU takes heads of up to 1472 elements; use more heads";

@@ -103,8 +103,10 @@ VEC_INLINE void write_gradients(mpd_dtype dtype, mpd_activation activation, cons
               slope = vec_read(job->space->slope + at.column);
     for (int64_t row = 0, i = at.start; row < at.rows; row++, i += at.stride) {
         const vec gradient = gradient_at(dtype, activation, &args, i, at.left);
-        const vec centred = vec_load(args.forward.x, dtype, i, at.left) - mean;
-        vec_store(args.d_x, dtype, i, at.left, vec_fma(centred, slope, gradient + offset) * scale);
+        vec d_normal = gradient;
+        if (args.forward.measures)
+            d_normal = vec_fma(vec_load(args.forward.x, dtype, i, at.left) - mean, slope, gradient + offset);
+        vec_store(args.d_x, dtype, i, at.left, d_normal * scale);
         if (args.d_residual)
             vec_store(args.d_residual, dtype, i, at.left, gradient);
     }
@@ -230,21 +232,28 @@ static void combine_gradients(const pass *job, int64_t column) {
     const vec inverse = set_scale(job, column), d_weight = weighted * inverse;
     vec_write(job->space->offset + column, -d_bias / (float)args->forward.rows);
     vec_write(job->space->slope + column, -d_weight * inverse / (float)args->forward.rows);
-    if (args->d_weight && args->add_weights) {
-        vec_add_to(args->d_weight, at, left, d_weight);
-        vec_add_to(args->d_bias, at, left, d_bias);
-    } else if (args->d_weight) {
-        vec_store(args->d_weight, MPD_FP32, at, left, d_weight);
-        vec_store(args->d_bias, MPD_FP32, at, left, d_bias);
+    float *const results[2] = {args->d_weight, args->d_bias};
+    const vec sums[2] = {d_weight, d_bias};
+    for (int i = 0; i < 2; i++) {
+        if (results[i] && args->add_weights)
+            vec_add_to(results[i], at, left, sums[i]);
+        else if (results[i])
+            vec_store(results[i], MPD_FP32, at, left, sums[i]);
     }
 }
 
 static void batch_norm_backward(mpd_device *device, const mpd_batch_norm_backward_args *args) {
+    const bool needs_sums = args->forward.measures || args->d_weight || args->d_bias;
     for (int64_t first = 0; first < args->forward.channels; first += MOST_COLUMNS) {
         const pass job = part_from(device, *args, first);
-        run_pass(device, job, SUM_GRADIENTS);
-        for (int64_t j = 0; j < job.columns; j += LANES)
-            combine_gradients(&job, j);
+        if (needs_sums)
+            run_pass(device, job, SUM_GRADIENTS);
+        for (int64_t j = 0; j < job.columns; j += LANES) {
+            if (needs_sums)
+                combine_gradients(&job, j);
+            else
+                set_scale(&job, j);
+        }
         run_pass(device, job, WRITE_GRADIENTS);
     }
 }

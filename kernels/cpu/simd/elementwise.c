@@ -6,7 +6,8 @@ static void embedding_rows(const void *job, int64_t begin, int64_t end, void *wo
     (void)workspace;
     const mpd_embedding_args args = *(const mpd_embedding_args *)job;
     for (int64_t row = begin; row < end; row++) {
-        const int64_t token = args.tokens[row], position = row % args.length;
+        const int64_t token = args.tokens[row],
+                      position = mpd_row_position(args.position_ids, row, args.length);
         for (int64_t j = 0; j < args.width; j += LANES) {
             const int64_t left = args.width - j;
             vec value = vec_load(args.table, args.dtype, token * args.width + j, left);
@@ -29,10 +30,12 @@ static void embedding_backward_columns(const void *job, int64_t begin, int64_t e
     const mpd_embedding_backward_args args = *(const mpd_embedding_backward_args *)job;
     const int64_t last = mpd_min(args.width, end * EMBEDDING_COLUMNS);
     for (int64_t row = 0; row < args.samples * args.length; row++) {
-        const int64_t token = args.tokens[row], position = row % args.length;
+        const int64_t token = args.tokens[row],
+                      position = mpd_row_position(args.position_ids, row, args.length);
         for (int64_t j = begin * EMBEDDING_COLUMNS; j < last; j += LANES) {
             const vec d_out = vec_load(args.d_out, args.dtype, row * args.width + j, last - j);
-            vec_add_to(args.d_table, token * args.width + j, last - j, d_out);
+            if (args.d_table)
+                vec_add_to(args.d_table, token * args.width + j, last - j, d_out);
             if (args.d_positions)
                 vec_add_to(args.d_positions, position * args.width + j, last - j, d_out);
         }
@@ -47,12 +50,18 @@ static void embedding_backward(mpd_device *device, const mpd_embedding_backward_
 static void rotary_rows(const void *job, int64_t begin, int64_t end, void *workspace) {
     (void)workspace;
     const mpd_rotary_args args = *(const mpd_rotary_args *)job;
-    const int64_t half = args.head_size / 2;
+    const int64_t half = args.rotary_size / 2, rest = args.head_size - args.rotary_size;
     for (int64_t row = begin; row < end; row++) {
-        const float *angles = args.table + row % args.length * args.head_size;
+        const float *angles =
+            args.table + mpd_row_position(args.position_ids, row, args.length) * args.rotary_size;
         for (int64_t head = 0; head < args.heads; head++) {
+            const int64_t start = (row * args.heads + head) * args.head_size;
+            if (rest > 0 && args.out != args.x)
+                memcpy(mpd_element(args.out, args.dtype, start + args.rotary_size),
+                       mpd_element(args.x, args.dtype, start + args.rotary_size),
+                       (size_t)(rest * mpd_dtype_bytes(args.dtype)));
             for (int64_t j = 0; j < half; j += LANES) {
-                const int64_t at = (row * args.heads + head) * args.head_size + j, left = half - j;
+                const int64_t at = start + j, left = half - j;
                 const vec cosine = vec_load(angles, MPD_FP32, j, left);
                 const vec sine = vec_load(angles, MPD_FP32, half + j, left) * (args.inverse ? -1.0F : 1.0F);
                 const vec low = vec_load(args.x, args.dtype, at, left);
@@ -68,35 +77,44 @@ static void rotary(mpd_device *device, const mpd_rotary_args *args) {
     mpd_cpu_share(device, rotary_rows, args, args->samples * args->length, args->heads * args->head_size);
 }
 
-static void swiglu_range(const void *job, int64_t begin, int64_t end, void *workspace) {
+static void glu_range(const void *job, int64_t begin, int64_t end, void *workspace) {
     (void)workspace;
-    const mpd_swiglu_args args = *(const mpd_swiglu_args *)job;
+    const mpd_glu_args args = *(const mpd_glu_args *)job;
     for (int64_t i = begin; i < end; i += LANES) {
         const vec gate = vec_load(args.gate, args.dtype, i, end - i);
         const vec up = vec_load(args.up, args.dtype, i, end - i);
-        vec_store(args.out, args.dtype, i, end - i, gate * vec_sigmoid(gate) * up);
+        const vec opened = args.gating == MPD_GEGLU ? vec_activate(MPD_GELU, gate) : gate * vec_sigmoid(gate);
+        vec_store(args.out, args.dtype, i, end - i, opened * up);
     }
 }
 
-static void swiglu(mpd_device *device, const mpd_swiglu_args *args) {
-    mpd_cpu_share(device, swiglu_range, args, args->count, 1);
+static void glu(mpd_device *device, const mpd_glu_args *args) {
+    mpd_cpu_share(device, glu_range, args, args->count, 1);
 }
 
-static void swiglu_backward_range(const void *job, int64_t begin, int64_t end, void *workspace) {
+static void glu_backward_range(const void *job, int64_t begin, int64_t end, void *workspace) {
     (void)workspace;
-    const mpd_swiglu_backward_args args = *(const mpd_swiglu_backward_args *)job;
+    const mpd_glu_backward_args args = *(const mpd_glu_backward_args *)job;
     for (int64_t i = begin; i < end; i += LANES) {
         const vec gate = vec_load(args.gate, args.dtype, i, end - i);
         const vec up = vec_load(args.up, args.dtype, i, end - i);
         const vec d_out = vec_load(args.d_out, args.dtype, i, end - i);
-        const vec sigmoid = vec_sigmoid(gate), silu = gate * sigmoid;
-        vec_store(args.d_gate, args.dtype, i, end - i, d_out * up * vec_fma(silu, 1.0F - sigmoid, sigmoid));
-        vec_store(args.d_up, args.dtype, i, end - i, d_out * silu);
+        vec opened, slope;
+        if (args.gating == MPD_GEGLU) {
+            opened = vec_activate(MPD_GELU, gate);
+            slope = vec_derivative(MPD_GELU, gate);
+        } else {
+            const vec sigmoid = vec_sigmoid(gate);
+            opened = gate * sigmoid;
+            slope = vec_fma(opened, 1.0F - sigmoid, sigmoid);
+        }
+        vec_store(args.d_gate, args.dtype, i, end - i, d_out * up * slope);
+        vec_store(args.d_up, args.dtype, i, end - i, d_out * opened);
     }
 }
 
-static void swiglu_backward(mpd_device *device, const mpd_swiglu_backward_args *args) {
-    mpd_cpu_share(device, swiglu_backward_range, args, args->count, 1);
+static void glu_backward(mpd_device *device, const mpd_glu_backward_args *args) {
+    mpd_cpu_share(device, glu_backward_range, args, args->count, 1);
 }
 
 static void dropout_rows(const void *job, int64_t begin, int64_t end, void *workspace) {
@@ -130,6 +148,34 @@ static void add_table_range(const void *job, int64_t begin, int64_t end, void *w
 
 static void add_table(mpd_device *device, const mpd_add_table_args *args) {
     mpd_cpu_share(device, add_table_range, args, args->count, 1);
+}
+
+/* Items are single elements, so that one long row is shared among the threads too. */
+VEC_INLINE void axpy_as(mpd_dtype dtype, mpd_axpy_args args, int64_t begin, int64_t end) {
+    const vec factor = vec_all(args.factor);
+    for (int64_t row = begin / args.width; row * args.width < end; row++) {
+        const int64_t start = row * args.width, last = mpd_min(args.width, end - start);
+        for (int64_t j = mpd_max(0, begin - start); j < last; j += LANES) {
+            const vec x = vec_load(args.x, dtype, row * args.x_stride + j, last - j);
+            vec_store(args.out, dtype, row * args.out_stride + j, last - j,
+                      args.y ? vec_fma(factor, x, vec_load(args.y, dtype, row * args.y_stride + j, last - j))
+                             : factor * x);
+        }
+    }
+}
+
+static void axpy_range(const void *job, int64_t begin, int64_t end, void *workspace) {
+    (void)workspace;
+    const mpd_axpy_args *args = job;
+    WITH_DTYPE(axpy_as, args->dtype, *args, begin, end);
+}
+
+static void axpy(mpd_device *device, const mpd_axpy_args *args) {
+    mpd_axpy_args job = *args;
+    /* Dense rows count as one, which fills the vectors however narrow they are. */
+    if (job.x_stride == job.width && job.out_stride == job.width && (!job.y || job.y_stride == job.width))
+        job.width *= job.rows;
+    mpd_cpu_share(device, axpy_range, &job, args->rows * args->width, 1);
 }
 
 static void mean_pool_samples(const void *job, int64_t begin, int64_t end, void *workspace) {
@@ -203,10 +249,11 @@ void SET_NAME(install_elementwise)(mpd_kernels *kernels) {
     kernels->embedding = embedding;
     kernels->embedding_backward = embedding_backward;
     kernels->rotary = rotary;
-    kernels->swiglu = swiglu;
-    kernels->swiglu_backward = swiglu_backward;
+    kernels->glu = glu;
+    kernels->glu_backward = glu_backward;
     kernels->dropout = dropout;
     kernels->add_table = add_table;
+    kernels->axpy = axpy;
     kernels->mean_pool = mean_pool;
     kernels->mean_pool_backward = mean_pool_backward;
     kernels->activate = activate;

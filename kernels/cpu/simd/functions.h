@@ -55,6 +55,22 @@ VEC_INLINE vec vec_gelu_denominator(vec x) {
     return 1.0F + vec_exp(x * vec_fma(x * x, vec_all(-GELU_CUBIC), vec_all(-GELU_LINEAR)));
 }
 
+/* The standard normal distribution function, given `bell`, which is e^(-x^2 / 2). The tail beyond |x| is the
+ * bell times a polynomial in t = 1 / (1 + 5 |x| / 16), fitted to a relative error of 3e-7. */
+VEC_INLINE vec vec_normal_cdf(vec x, vec bell) {
+    static const float terms[] = {0.0351256058F, -0.134919435F, 0.138758838F, -0.00297166361F,
+                                  0.104533873F,  0.10995134F,   0.124855906F, 0.124665625F};
+    const vec t = 1.0F / vec_fma((vec)((vec_bits)x & 0x7fffffffU), vec_all(0.3125F), vec_all(1));
+    vec sum = vec_all(terms[0]);
+    UNROLL for (int i = 1; i < MPD_COUNT_OF(terms); i++) sum = vec_fma(sum, t, vec_all(terms[i]));
+    const vec tail = sum * t * bell;
+    return vec_select(vec_less(x, vec_all(0)), tail, 1.0F - tail);
+}
+
+VEC_INLINE vec vec_bell(vec x) {
+    return vec_exp_bounded(x * x * -0.5F);
+}
+
 VEC_INLINE vec vec_activate(mpd_activation activation, vec x) {
     switch (activation) {
     case MPD_RELU:
@@ -67,6 +83,8 @@ VEC_INLINE vec vec_activate(mpd_activation activation, vec x) {
         return vec_tanh(x);
     case MPD_GELU:
         return x / vec_gelu_denominator(x);
+    case MPD_GELU_ERF:
+        return x * vec_normal_cdf(x, vec_bell(x));
     default:
         return x;
     }
@@ -86,6 +104,10 @@ VEC_INLINE vec vec_derivative(mpd_activation activation, vec saved) {
         const vec gate = 1.0F / vec_gelu_denominator(saved);
         const vec slope = vec_fma(saved * saved, vec_all(3 * GELU_CUBIC), vec_all(GELU_LINEAR));
         return vec_fma(saved * vec_fma(-gate, gate, gate), slope, gate);
+    }
+    case MPD_GELU_ERF: {
+        const vec bell = vec_bell(saved); /* the density is this over sqrt(2 pi) */
+        return vec_fma(saved * 0.39894228F, bell, vec_normal_cdf(saved, bell));
     }
     default:
         return vec_all(1);

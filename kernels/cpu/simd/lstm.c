@@ -304,6 +304,8 @@ static void lstm_backward(mpd_device *device, const mpd_lstm_backward_args *args
     r.backward = args;
     r.do_patch = backward_patch;
     run(device, r);
+    if (!args->d_weight)
+        return;
     mpd_cpu_share(device, delay_outputs, forward, forward->samples, forward->length * forward->width);
     const mpd_matmul_args d_weight = {.dtype = forward->dtype,
                                       .out_dtype = MPD_FP32,

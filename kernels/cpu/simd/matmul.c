@@ -64,6 +64,8 @@ static void finish(const mpd_matmul_args *args, const float *sums, int64_t strid
         WITH_DTYPE(finish_as, args->out_dtype, MPD_RELU, args, sums, stride, bias, at);
     else if (args->activation == MPD_GELU)
         WITH_DTYPE(finish_as, args->out_dtype, MPD_GELU, args, sums, stride, bias, at);
+    else if (args->activation == MPD_GELU_ERF)
+        WITH_DTYPE(finish_as, args->out_dtype, MPD_GELU_ERF, args, sums, stride, bias, at);
     else
         finish_as(args->out_dtype, args->activation, args, sums, stride, bias, at);
 }

@@ -1,6 +1,10 @@
 /* Layer and RMS norm, and the sums down columns that their gradients share with a bias's. */
 #include "kernels/cpu/simd/functions.h"
 
+VEC_INLINE vec load_weight(mpd_dtype dtype, const void *weight, bool plus_one, int64_t column, int64_t left) {
+    return vec_load(weight, dtype, column, left) + mpd_weight_offset(plus_one);
+}
+
 VEC_INLINE float add_residual(mpd_dtype dtype, const mpd_norm_args *args, int64_t row) {
     const uint64_t key = dropout_key(args->dropout, row, args->length);
     const int64_t start = row * args->width;
@@ -49,7 +53,7 @@ VEC_INLINE void norm_as(mpd_dtype dtype, const mpd_norm_args *args, int64_t begi
             const vec normal = (vec_load(input, dtype, row * width + j, left) - mean) * inverse;
             const vec bias = args->bias ? vec_load(args->bias, dtype, j, left) : vec_all(0);
             vec_store(args->out, dtype, row * width + j, left,
-                      vec_fma(normal, vec_load(args->weight, dtype, j, left), bias));
+                      vec_fma(normal, load_weight(dtype, args->weight, args->plus_one, j, left), bias));
         }
     }
 }
@@ -72,7 +76,7 @@ typedef struct banded_sums {
     void (*add_rows)(const void *args, int64_t begin, int64_t end, float *const sums[2]);
     const void *args;
     int64_t rows, width;
-    float *results[2]; /* the second may be NULL */
+    float *results[2]; /* each may be NULL */
     bool add;
     int64_t band_rows;
     float *partial;
@@ -104,9 +108,9 @@ static void sum_in_bands(mpd_device *device, banded_sums job) {
     const int64_t bands = mpd_ceil_div(job.rows, job.band_rows);
     mpd_cpu_share(device, sum_bands, &job, bands, job.band_rows * job.width);
     for (int64_t band = 1; band < bands; band++) {
-        for (int which = 0; which < 2 && job.results[which]; which++) {
+        for (int which = 0; which < 2; which++) {
             const float *sums = band_sums(&job, band, which);
-            for (int64_t j = 0; j < job.width; j += LANES)
+            for (int64_t j = 0; sums && j < job.width; j += LANES)
                 vec_add_to(job.results[which], j, job.width - j, vec_load(sums, MPD_FP32, j, job.width - j));
         }
     }
@@ -149,10 +153,11 @@ VEC_INLINE void gradient_means(mpd_dtype dtype, const mpd_norm_backward_args *ar
         const int64_t at = row * args->width + j, left = args->width - j;
         const vec d_out = vec_load(args->d_out, dtype, at, left);
         const vec normal = vec_first((vec_load(args->input, dtype, at, left) - mean) * inverse, left, 0);
-        const vec gradient = d_out * vec_load(args->weight, dtype, j, left);
+        const vec gradient = d_out * load_weight(dtype, args->weight, args->plus_one, j, left);
         plain += gradient;
         weighted = vec_fma(gradient, normal, weighted);
-        vec_add_to(d_weight, j, left, d_out * normal);
+        if (d_weight)
+            vec_add_to(d_weight, j, left, d_out * normal);
         if (d_bias)
             vec_add_to(d_bias, j, left, d_out);
     }
@@ -167,8 +172,8 @@ VEC_INLINE void input_gradient(mpd_dtype dtype, const mpd_norm_backward_args *ar
     const uint64_t key = dropout_key(args->dropout, row, args->length);
     for (int64_t j = 0; j < args->width; j += LANES) {
         const int64_t at = row * args->width + j, left = args->width - j;
-        const vec centred =
-            vec_fma(vec_load(args->d_out, dtype, at, left), vec_load(args->weight, dtype, j, left), offset);
+        const vec centred = vec_fma(vec_load(args->d_out, dtype, at, left),
+                                    load_weight(dtype, args->weight, args->plus_one, j, left), offset);
         vec d_input = vec_fma(vec_load(args->input, dtype, at, left) - mean, slope, centred) * inverse;
         if (args->d_sum)
             d_input += vec_load(args->d_sum, dtype, at, left);

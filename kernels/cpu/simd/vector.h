@@ -26,6 +26,8 @@
 
 #define LIKELY(condition) __builtin_expect(condition, 1)
 
+MPD_HANDLES_DTYPES(3);
+
 /* Calls an inline function whose first argument is a dtype, so that it is compiled for each. */
 #define WITH_DTYPE(function, dtype, ...)                                                                     \
     ((dtype) == MPD_FP16   ? function(MPD_FP16, __VA_ARGS__)                                                 \

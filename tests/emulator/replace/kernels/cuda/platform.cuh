@@ -37,6 +37,9 @@ void check_argument([[maybe_unused]] const char *kernel, [[maybe_unused]] T argu
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&argument);
     require_no_host_pointer(kernel, &argument, sizeof argument);
+#else
+    if constexpr (std::is_pointer_v<T>) /* a struct's padding could pass for a pointer */
+        require_no_host_pointer(kernel, &argument, sizeof argument);
 #endif
 }
 

@@ -1,0 +1,31 @@
+/* A model's tensor, as the graph that reads it and the engine that stores it both know it. */
+#ifndef MPD_TENSOR_H
+#define MPD_TENSOR_H
+
+#include "src/base/shape.h"
+
+#include <stdbool.h>
+
+/* Lists of tensors are sorted in this order. */
+typedef enum {
+    MPD_ROLE_TRAINED,
+    MPD_ROLE_BUFFER,   /* a running statistic: each pass writes what it measured in place of a gradient */
+    MPD_ROLE_FROZEN,   /* only read: it has no gradient, master weights or optimizer state */
+    MPD_ROLE_BORROWED, /* only read, and owned by another objective of the same model */
+    MPD_ROLES
+} mpd_role;
+
+typedef struct {
+    char name[MPD_NAME_BYTES];
+    mpd_shape shape;
+    int64_t padding; /* elements after the tensor that ops may use; they and their gradient stay zero */
+    mpd_role role;
+    bool is_fp32; /* whatever the precision, as running statistics are, also when they are frozen */
+} mpd_tensor;
+
+/* Whether a pattern of train.freeze or optimizer.groups, with the shell's * ? and [], names this tensor or a
+ * module that holds it: "layer1" and "layer1.*" both match "layer1.0.conv1.weight", but not "layer10.bias".
+ */
+bool mpd_tensor_matches(const char *pattern, const char *name);
+
+#endif

@@ -1,1 +1,0 @@
-mpdist_library(config mpd_base PkgConfig::YAML PkgConfig::JANSSON m)

@@ -1,1 +1,0 @@
-mpdist_library(graph mpd_kernels)

@@ -1,1 +1,0 @@
-mpdist_library(measure mpd_train mpd_check)

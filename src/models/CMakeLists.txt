@@ -1,1 +1,0 @@
-mpdist_library(models mpd_graph mpd_config m)

@@ -1,1 +1,0 @@
-mpdist_library(text mpd_base PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)

@@ -1,1 +1,0 @@
-mpdist_library(train mpd_report mpd_engine mpd_checkpoint mpd_models mpd_data)

@@ -1,0 +1,1 @@
+{"run": {"device": "cpu", "threads": 1}, "model": {"type": "resnet", "layers": 8, "width": 1}, "data": {"train": "../data/images", "crop": 1, "flip": true}, "train": {"steps": 10, "batch": 4}, "optimizer": {"type": "sgd", "lr": 0.1}, "schedule": {"type": "cosine", "warmup": 2}, "precision": {"dtype": "fp32"}, "eval": {"every": 5, "samples": 3}, "report": {"every": "none"}}
