@@ -14,6 +14,7 @@
 
 #include "kernels/dtype.h"
 #include "kernels/exact_sum.h"
+#include "kernels/nf4.h"
 #include "kernels/random.h"
 
 typedef struct mpd_device mpd_device;
@@ -437,6 +438,15 @@ typedef struct {
     int64_t first_index;
 } mpd_convert_args;
 
+/* to[i] = its block's scale times the level of its code, as a product in FP32. The last block may be partly
+ * unused. */
+typedef struct {
+    mpd_dtype dtype;
+    int64_t count;
+    const mpd_nf4_block *from;
+    void *to;
+} mpd_dequantize_args;
+
 /* sum = (((sum, or 0 without `add`) + part 0) + part 1) + ..., in FP32 and in just that order. */
 typedef struct {
     mpd_dtype dtype;
@@ -537,6 +547,7 @@ typedef struct {
     void (*logistic)(mpd_device *, const mpd_logistic_args *);
     void (*sum)(mpd_device *, const mpd_sum_args *);
     void (*convert)(mpd_device *, const mpd_convert_args *);
+    void (*dequantize)(mpd_device *, const mpd_dequantize_args *);
     void (*sum_parts)(mpd_device *, const mpd_sum_parts_args *);
     void (*fold)(mpd_device *, const mpd_fold_args *);
     void (*gradient_norm)(mpd_device *, const mpd_gradient_norm_args *);

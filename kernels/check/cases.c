@@ -551,6 +551,16 @@ static const mpd_check_case cases[] = {
     {OF(fold), {8, 72}, WITH_INF},
     {OF(fold), {3, 40003}, HEAVY},
 
+    /* count */
+    {OF(dequantize), {1}, 0},
+    {OF(dequantize), {1037}, 0},
+    {OF(dequantize), {4104}, 0},
+    {OF(dequantize), {128}, UNALIGNED},
+    {OF(dequantize), {192}, OVERFLOWING},
+    {OF(dequantize), {192}, WITH_NAN},
+    {OF(dequantize), {192}, WITH_INF},
+    {OF(dequantize), {400000}, HEAVY},
+
     /* blocks */
     {OF(gradient_norm), {1}, 0},
     {OF(gradient_norm), {67}, 0},

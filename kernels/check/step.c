@@ -50,6 +50,18 @@ void mpd_try_convert(mpd_trial *t) {
         t->kernels->convert(t->device, &args);
 }
 
+/* Any bits are codes, so the blocks are filled as floats, of which each block's first is its scale. */
+void mpd_try_dequantize(mpd_trial *t) {
+    mpd_dequantize_args args = {t->dtype, .count = t->sizes[0]};
+    args.from = mpd_trial_input(t, "from", MPD_FP32, dense(1, mpd_nf4_bytes(args.count) / 4), 0, 1);
+    mpd_nf4_block *blocks = mpd_trial_content(t);
+    if (blocks && has(t, WITH_NAN | WITH_INF | OVERFLOWING))
+        blocks[1].scale = has(t, WITH_NAN) ? NAN : has(t, WITH_INF) ? INFINITY : 2e5F;
+    args.to = mpd_trial_output(t, "to", t->dtype, dense(1, args.count), SAME_VALUES, false);
+    while (mpd_trial_next(t))
+        t->kernels->dequantize(t->device, &args);
+}
+
 void mpd_try_sum_parts(mpd_trial *t) {
     mpd_sum_parts_args args = {t->dtype, t->sizes[0], t->sizes[1], .add = has(t, ADD)};
     args.from = mpd_trial_subject(t, "from", t->dtype, dense(args.parts, args.count), 0, 1);

@@ -201,6 +201,7 @@ void mpd_try_logistic(mpd_trial *trial);
 /* step.c */
 void mpd_try_sum(mpd_trial *trial);
 void mpd_try_convert(mpd_trial *trial);
+void mpd_try_dequantize(mpd_trial *trial);
 void mpd_try_sum_parts(mpd_trial *trial);
 void mpd_try_fold(mpd_trial *trial);
 void mpd_try_gradient_norm(mpd_trial *trial);

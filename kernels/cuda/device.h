@@ -131,6 +131,7 @@ void mpd_cuda_squared_error(mpd_device *device, const mpd_squared_error_args *ar
 void mpd_cuda_logistic(mpd_device *device, const mpd_logistic_args *args);
 void mpd_cuda_sum(mpd_device *device, const mpd_sum_args *args);
 void mpd_cuda_convert(mpd_device *device, const mpd_convert_args *args);
+void mpd_cuda_dequantize(mpd_device *device, const mpd_dequantize_args *args);
 void mpd_cuda_sum_parts(mpd_device *device, const mpd_sum_parts_args *args);
 void mpd_cuda_fold(mpd_device *device, const mpd_fold_args *args);
 void mpd_cuda_gradient_norm(mpd_device *device, const mpd_gradient_norm_args *args);

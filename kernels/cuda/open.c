@@ -40,6 +40,7 @@ static const mpd_kernels kernels = {
     .logistic = mpd_cuda_logistic,
     .sum = mpd_cuda_sum,
     .convert = mpd_cuda_convert,
+    .dequantize = mpd_cuda_dequantize,
     .sum_parts = mpd_cuda_sum_parts,
     .fold = mpd_cuda_fold,
     .gradient_norm = mpd_cuda_gradient_norm,

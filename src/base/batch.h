@@ -37,6 +37,7 @@ typedef struct {
     int64_t first_sample; /* its position in the data, which keys dropout and noise */
     int64_t sizes[MPD_MAX_AXES];
     void *fields[MPD_MAX_FIELDS];
+    int64_t listed_rows; /* in its list of the rows that have a target; 0 if it has none */
 } mpd_batch;
 
 /* The field's index, or -1. */

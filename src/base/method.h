@@ -48,6 +48,9 @@ typedef enum {
     MPD_WIRE_AUTO
 } mpd_wire;
 
+/* What the ranks divide among them, each with all that comes before it: ZeRO's stages 1, 2 and 3. */
+typedef enum { MPD_SHARD_AUTO, MPD_SHARD_OPTIMIZER, MPD_SHARD_GRADIENTS, MPD_SHARD_WEIGHTS } mpd_shard;
+
 typedef struct {
     mpd_transport_kind backend;
     mpd_reduce_mode reduce;
@@ -55,6 +58,7 @@ typedef struct {
     double bucket_mb; /* MiB of the wire type */
     bool overlap;
     int64_t verify_every; /* steps between comparisons of the replicas; 0: never */
+    mpd_shard shard;
 } mpd_comm_options;
 
 #endif

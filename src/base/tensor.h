@@ -2,6 +2,7 @@
 #ifndef MPD_TENSOR_H
 #define MPD_TENSOR_H
 
+#include "kernels/dtype.h"
 #include "src/base/shape.h"
 
 #include <stdbool.h>
@@ -21,7 +22,15 @@ typedef struct {
     int64_t padding; /* elements after the tensor that ops may use; they and their gradient stay zero */
     mpd_role role;
     bool is_fp32; /* whatever the precision, as running statistics are, also when they are frozen */
+    /* These two are for frozen tensors only. */
+    bool is_nf4;     /* stored as kernels/nf4.h says */
+    bool is_unsaved; /* checkpoints leave it out, since it can be loaded again from where it came */
+    int unit;        /* of the graph: the first that uses it */
+    bool is_shared;  /* a later unit uses it too */
 } mpd_tensor;
+
+/* The elements of `dtype` that it takes in a flat buffer of that type: whole blocks, with its padding. */
+int64_t mpd_tensor_span(const mpd_tensor *tensor, mpd_dtype dtype);
 
 /* Whether a pattern of train.freeze or optimizer.groups, with the shell's * ? and [], names this tensor or a
  * module that holds it: "layer1" and "layer1.*" both match "layer1.0.conv1.weight", but not "layer10.bias".

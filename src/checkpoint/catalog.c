@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 enum { CHUNK_ELEMENTS = 1 << 20 };
 
@@ -153,6 +154,35 @@ mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *collection, const 
         done += part;
     }
     return MPD_OK;
+}
+
+static mpd_status hash_chunk(mpd_catalog *catalog, const mpd_piece *piece, int64_t at, void *chunk,
+                             uint64_t *hash, mpd_error *error) {
+    const int64_t width = mpd_dtype_bytes(piece->dtype),
+                  bytes = mpd_min(piece->count - at, CHUNK_ELEMENTS) * width;
+    MPD_TRY(open_file(catalog, piece->file, error));
+    MPD_TRY(mpd_file_read_at(catalog->descriptor, catalog->files[piece->file], piece->offset + at * width,
+                             chunk, bytes, error));
+    const uint64_t place =
+        XXH3_64bits_withSeed(piece->name, strlen(piece->name), (uint64_t)(piece->begin + at));
+    *hash += XXH3_64bits_withSeed(chunk, (size_t)bytes, place);
+    if (catalog->comm)
+        mpd_comm_keep_alive(catalog->comm);
+    return MPD_OK;
+}
+
+mpd_status mpd_catalog_hash(mpd_catalog *catalog, int rank, int ranks, uint64_t *hash, mpd_error *error) {
+    float *chunk = malloc(CHUNK_ELEMENTS * sizeof *chunk);
+    mpd_status status = chunk ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    int64_t turn = 0;
+    *hash = 0;
+    for (const mpd_piece *piece = catalog->pieces; piece < catalog->pieces + catalog->count; piece++)
+        for (int64_t at = 0; at < piece->count && status == MPD_OK; at += CHUNK_ELEMENTS)
+            if (strcmp(piece->collection, MPD_WEIGHTS) == 0 && turn++ % ranks == rank)
+                status = hash_chunk(catalog, piece, at, chunk, hash, error);
+    free(chunk);
+    close_file(catalog);
+    return status;
 }
 
 static mpd_status load_slice(mpd_catalog *catalog, mpd_device *device, const mpd_slice *slice, float *chunk,

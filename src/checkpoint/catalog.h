@@ -43,6 +43,10 @@ const mpd_piece *mpd_catalog_find(const mpd_catalog *catalog, const char *collec
 mpd_status mpd_catalog_read(mpd_catalog *catalog, const char *collection, const char *name, int64_t begin,
                             int64_t count, float *to, mpd_error *error);
 
+/* This rank's term of a hash of all the weights, as they are stored. The terms of ranks 0 to `ranks` - 1 add
+ * up, modulo 2^64, to a sum that depends neither on their number nor on the names of the files. */
+mpd_status mpd_catalog_hash(mpd_catalog *catalog, int rank, int ranks, uint64_t *hash, mpd_error *error);
+
 /* Streams each slice to the device, rounded to the slice's type. Refuses a missing tensor or another shape by
  * name. */
 mpd_status mpd_catalog_load(mpd_catalog *catalog, mpd_device *device, const mpd_slice *slices,

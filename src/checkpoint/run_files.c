@@ -111,3 +111,28 @@ void mpd_scratch_remove(const char *folder, const char *kind) {
             mpd_folder_remove(mpd_path_join(folder, entry->d_name).text);
     closedir(entries);
 }
+
+/* Cuts RUN/checkpoints/NAME down to RUN/. */
+static bool cut_to_run(char *path) {
+    char *last = NULL;
+    for (char *at = strstr(path, MPD_CHECKPOINTS_FOLDER "/"); at;
+         at = strstr(at + 1, MPD_CHECKPOINTS_FOLDER "/"))
+        last = at == path || at[-1] == '/' ? at : last;
+    const char *name = last ? last + strlen(MPD_CHECKPOINTS_FOLDER "/") : "";
+    if (!last || (strncmp(name, MPD_STEP_PREFIX, strlen(MPD_STEP_PREFIX)) != 0 &&
+                  strncmp(name, MPD_BEST_LINK, strlen(MPD_BEST_LINK)) != 0))
+        return false;
+    *last = '\0';
+    return true;
+}
+
+mpd_path mpd_path_in_run(const char *checkpoint, const char *name) {
+    /* By the path as given first, since `checkpoints` may be a link to another disk. */
+    mpd_path path;
+    snprintf(path.text, sizeof path.text, "%s", checkpoint);
+    if (!cut_to_run(path.text) && !(realpath(checkpoint, path.text) && cut_to_run(path.text)))
+        return (mpd_path){""};
+    const size_t used = strlen(path.text);
+    snprintf(path.text + used, sizeof path.text - used, "%s", name);
+    return path;
+}

@@ -8,6 +8,7 @@
  *     checkpoints/.best-start/            links to the files of model.from
  *     checkpoints/damaged-step-00000600/  set aside
  *     checkpoints/.scratch-*              being written or removed; any job that holds the lock may delete it
+ *     base/                               with LoRA, perhaps: the base model, or a link to it
  */
 #ifndef MPD_RUN_FILES_H
 #define MPD_RUN_FILES_H
@@ -26,6 +27,7 @@
 #define MPD_RANK_FILE "rank-%05d.safetensors"
 #define MPD_KEEP_FILE "KEEP"
 #define MPD_BEST_LINK "best"
+#define MPD_BASE_LINK "base"
 #define MPD_START_FOLDER ".best-start"
 #define MPD_LOCK_FILE ".lock"
 #define MPD_PROBE_PREFIX ".probe-"
@@ -45,6 +47,9 @@ int64_t mpd_step_of(const char *name);
 
 /* The published checkpoints in a `checkpoints` folder; none if it is absent. */
 mpd_status mpd_steps_list(const char *folder, mpd_step_list *list, mpd_error *error);
+
+/* RUN/name, for the checkpoint RUN/checkpoints/NAME. Empty if that lies in no run's folder. */
+mpd_path mpd_path_in_run(const char *checkpoint, const char *name);
 
 /* Whether `folder` has an entry of this name. */
 bool mpd_folder_has(const char *folder, const char *name);

@@ -18,6 +18,17 @@ mpd_status mpd_slice_write(const mpd_slice *slice, mpd_device *device, int64_t a
                            mpd_error *error) {
     if (slice->dtype != MPD_FP32)
         narrow_in_place(from, slice->dtype, count);
-    return mpd_device_write(device, mpd_element(slice->values, slice->dtype, at), from,
-                            count * mpd_dtype_bytes(slice->dtype), error);
+    void *to = mpd_element(slice->values, slice->dtype, at);
+    const int64_t bytes = count * mpd_dtype_bytes(slice->dtype);
+    if (!slice->is_on_host)
+        return mpd_device_write(device, to, from, bytes, error);
+    memcpy(to, from, (size_t)bytes);
+    return MPD_OK;
+}
+
+void mpd_slice_zero(const mpd_slice *slice, mpd_device *device) {
+    if (slice->is_on_host)
+        memset(slice->values, 0, (size_t)mpd_slice_bytes(slice));
+    else
+        device->backend->fill(device, slice->values, 0, mpd_slice_bytes(slice));
 }

@@ -17,10 +17,12 @@ typedef struct {
     const mpd_shape *shape; /* of the whole tensor */
     int64_t begin, count;
     mpd_dtype dtype;
-    void *values; /* device memory */
+    void *values;    /* device memory, */
+    bool is_on_host; /* or with this, the host's, to which no copy is under way */
 } mpd_slice;
 
 int64_t mpd_slice_bytes(const mpd_slice *slice);
+void mpd_slice_zero(const mpd_slice *slice, mpd_device *device);
 
 /* Writes `count` of the slice's elements, from its element `at` on. It rounds `from`, which is host memory,
  * to the slice's type in place. */

@@ -24,10 +24,13 @@ static void add_slice(mpd_snapshot *snapshot, mpd_safetensors_builder *builder, 
     mpd_safetensors_add(builder, key, slice->dtype, &(mpd_shape){1, {slice->count}});
 
     mpd_snapshot_run *next = &snapshot->runs[snapshot->run_count];
-    if (snapshot->run_count > 0 && next[-1].from + next[-1].bytes == slice->values)
-        next[-1].bytes += mpd_slice_bytes(slice);
+    const int64_t bytes = mpd_slice_bytes(slice);
+    if (snapshot->run_count > 0 && next[-1].from + next[-1].bytes == slice->values &&
+        next[-1].is_on_host == slice->is_on_host)
+        next[-1].bytes += bytes;
     else
-        snapshot->runs[snapshot->run_count++] = (mpd_snapshot_run){slice->values, mpd_slice_bytes(slice)};
+        snapshot->runs[snapshot->run_count++] = (mpd_snapshot_run){slice->values, bytes, slice->is_on_host};
+    snapshot->copied_bytes += slice->is_on_host ? 0 : bytes;
 }
 
 mpd_status mpd_snapshot_create(mpd_snapshot *snapshot, mpd_device *device, const mpd_slice *slices,
@@ -44,13 +47,13 @@ mpd_status mpd_snapshot_create(mpd_snapshot *snapshot, mpd_device *device, const
                 add_slice(snapshot, &builder, &slices[i]);
     snapshot->data_bytes = builder.data_bytes;
     MPD_TRY(mpd_safetensors_finish(&builder, &snapshot->header, &snapshot->header_bytes, error));
-    snapshot->data = device->backend->allocate(device, MPD_MEMORY_PINNED, mpd_max(snapshot->data_bytes, 1));
+    snapshot->data = device->backend->allocate(device, MPD_MEMORY_PINNED, mpd_max(snapshot->copied_bytes, 1));
     if (!snapshot->data)
         return MPD_FAIL(error, MPD_BAD_INPUT,
                         "too little host memory for a checkpoint's snapshot of %.1f MB; use more hosts",
-                        1e-6 * (double)snapshot->data_bytes);
+                        1e-6 * (double)snapshot->copied_bytes);
     /* Its page faults are paid now, and a lack of memory shows before any work can be lost to it. */
-    memset(snapshot->data, 0, (size_t)snapshot->data_bytes);
+    memset(snapshot->data, 0, (size_t)snapshot->copied_bytes);
     return MPD_OK;
 }
 
@@ -66,20 +69,42 @@ static mpd_status fail_on(mpd_snapshot *snapshot, const char *action, const char
     return MPD_FAIL(&snapshot->error, MPD_FAILED, "cannot %s %s: %s", action, path, strerror(errno));
 }
 
-static mpd_status write_content(mpd_snapshot *snapshot, int file, const char *path, XXH3_state_t *hash) {
-    XXH3_64bits_reset(hash);
-    XXH3_64bits_update(hash, snapshot->header, (size_t)snapshot->header_bytes);
-    MPD_TRY(mpd_file_write(file, path, snapshot->header, snapshot->header_bytes, &snapshot->error));
-    for (int64_t done = 0; done < snapshot->data_bytes; done += CHUNK_BYTES) {
+typedef struct {
+    int descriptor;
+    const char *path;
+    XXH3_state_t *hash;
+    int64_t unsynced_bytes;
+} open_file;
+
+static mpd_status write_bytes(mpd_snapshot *snapshot, open_file *file, const char *data, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += CHUNK_BYTES) {
         /* In stages, so that on a slow disk the progress is real and the last sync is short. */
-        if (done > 0 && done % FLUSH_BYTES == 0 && fdatasync(file) != 0)
-            return fail_on(snapshot, "sync", path);
-        const char *chunk = snapshot->data + done;
-        const int64_t part = mpd_min(snapshot->data_bytes - done, CHUNK_BYTES);
-        XXH3_64bits_update(hash, chunk, (size_t)part);
-        MPD_TRY(mpd_file_write(file, path, chunk, part, &snapshot->error));
+        if (file->unsynced_bytes >= FLUSH_BYTES && fdatasync(file->descriptor) != 0)
+            return fail_on(snapshot, "sync", file->path);
+        const int64_t part = mpd_min(bytes - done, CHUNK_BYTES);
+        file->unsynced_bytes = file->unsynced_bytes % FLUSH_BYTES + part;
+        XXH3_64bits_update(file->hash, data + done, (size_t)part);
+        MPD_TRY(mpd_file_write(file->descriptor, file->path, data + done, part, &snapshot->error));
         snapshot->writer.progress++;
     }
+    return MPD_OK;
+}
+
+static mpd_status write_content(mpd_snapshot *snapshot, int file, const char *path, XXH3_state_t *hash) {
+    open_file out = {file, path, hash, 0};
+    XXH3_64bits_reset(hash);
+    MPD_TRY(write_bytes(snapshot, &out, snapshot->header, snapshot->header_bytes));
+    const char *written = snapshot->data, *copied = written;
+    for (const mpd_snapshot_run *run = snapshot->runs; run < snapshot->runs + snapshot->run_count; run++) {
+        if (!run->is_on_host) {
+            copied += run->bytes;
+            continue;
+        }
+        MPD_TRY(write_bytes(snapshot, &out, written, copied - written));
+        MPD_TRY(write_bytes(snapshot, &out, run->from, run->bytes));
+        written = copied;
+    }
+    MPD_TRY(write_bytes(snapshot, &out, written, copied - written));
     snapshot->sum = (mpd_file_sum){snapshot->header_bytes + snapshot->data_bytes, XXH3_64bits_digest(hash)};
     return fsync(file) == 0 ? MPD_OK : fail_on(snapshot, "sync", path);
 }
@@ -107,9 +132,12 @@ static void write_in_background(void *context) {
 void mpd_snapshot_save(mpd_snapshot *snapshot, const char *folder, int rank) {
     mpd_device *device = snapshot->device;
     char *to = snapshot->data;
-    for (int64_t i = 0; i < snapshot->run_count; to += snapshot->runs[i++].bytes)
-        device->backend->copy(device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, snapshot->runs[i].from,
-                              snapshot->runs[i].bytes);
+    for (const mpd_snapshot_run *run = snapshot->runs; run < snapshot->runs + snapshot->run_count; run++) {
+        if (run->is_on_host)
+            continue;
+        device->backend->copy(device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, run->from, run->bytes);
+        to += run->bytes;
+    }
     snapshot->folder = folder;
     snapshot->rank = rank;
     snapshot->status = mpd_device_finish(device, MPD_STREAM_COMPUTE, &snapshot->error);

@@ -1,5 +1,5 @@
-/* A copy of this rank's slices in host memory, laid out as its file, and the writing of that file. It starts
- * zeroed. Nothing here is collective. */
+/* A copy of this rank's slices in host memory, and the writing of its file. Slices that are in host memory
+ * already are written from where they lie. It starts zeroed. Nothing here is collective. */
 #ifndef MPD_SNAPSHOT_H
 #define MPD_SNAPSHOT_H
 
@@ -10,6 +10,7 @@
 typedef struct {
     const char *from;
     int64_t bytes;
+    bool is_on_host;
 } mpd_snapshot_run;
 
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
     mpd_snapshot_run *runs; /* the slices, joined where they touch on the device */
     int64_t run_count;
     char *header, *data;
-    int64_t header_bytes, data_bytes;
+    int64_t header_bytes, data_bytes; /* in the file */
+    int64_t copied_bytes;             /* in `data` */
 
     /* The writer owns these while it is busy. */
     mpd_thread writer;

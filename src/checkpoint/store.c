@@ -162,6 +162,11 @@ void mpd_store_begin(mpd_checkpoint_store *store, int64_t step, const json_t *st
     mpd_snapshot_save(&store->snapshot, store->scratch.text, store->rank);
 }
 
+void mpd_store_release_slices(mpd_checkpoint_store *store) {
+    if (store->snapshot.copied_bytes < store->snapshot.data_bytes)
+        mpd_comm_join_thread(store->comm, &store->snapshot.writer);
+}
+
 bool mpd_store_is_pending(const mpd_checkpoint_store *store) {
     return store->pending;
 }

@@ -47,9 +47,13 @@ mpd_status mpd_store_attach(mpd_checkpoint_store *store, mpd_device *device, con
                             int64_t slice_count, mpd_error *error);
 
 /* All ranks call it, but it waits for none. The previous save has been published. Rank 0's `state` goes
- * into the manifest; NULL counts as memory having run out. A `pinned` checkpoint is never pruned. The slices
- * may change as soon as it returns. A failure is kept for mpd_store_publish. */
+ * into the manifest; NULL counts as memory having run out. A `pinned` checkpoint is never pruned. Slices on
+ * the device may change as soon as it returns, and those on the host after the next call. A failure is kept
+ * for mpd_store_publish. */
 void mpd_store_begin(mpd_checkpoint_store *store, int64_t step, const json_t *state, bool pinned);
+
+/* Not collective. Waits for this rank's writer, if that reads slices where they lie. */
+void mpd_store_release_slices(mpd_checkpoint_store *store);
 
 bool mpd_store_is_pending(
     const mpd_checkpoint_store *store); /* begun and not yet published: alike on all ranks */

@@ -113,7 +113,8 @@ static mpd_status change_settings(const mpd_invocation *call, const char *model,
                                   mpd_error *error) {
     MPD_TRY(mpd_arguments_apply_settings(call, config, error));
     for (int i = 0; i < call->word_count; i++)
-        if (mpd_key_is_inherited(mpd_key_find(call->words[i])) || strcmp(call->words[i], "model.from") == 0)
+        if (mpd_key_is_inherited(mpd_key_find(call->words[i])) ||
+            mpd_keys_include("model.from lora.rank lora.alpha lora.targets", call->words[i]))
             return MPD_FAIL(error, MPD_BAD_INPUT, "%s is decided by the model in %s; remove it",
                             call->words[i], model);
     return choose_data(call, model, config, error);

@@ -5,7 +5,9 @@
 static mpd_status run(mpd_invocation *call, mpd_error *error) {
     const char *dtype = "fp32";
     mpd_export_options options = {.notices = call->notices};
-    const mpd_flag flags[] = {{"--dtype", .text = &dtype}, {"--tokenizer", .text = &options.tokenizer}};
+    const mpd_flag flags[] = {{"--dtype", .text = &dtype},
+                              {"--tokenizer", .text = &options.tokenizer},
+                              {"--adapter", .on = &options.adapter}};
     MPD_TRY(mpd_arguments_parse(call, flags, MPD_COUNT_OF(flags), 2, 2, error));
     MPD_TRY(mpd_dtype_parse(dtype, &options.dtype, error));
     options.folder = call->words[1];
@@ -28,9 +30,10 @@ static mpd_status run(mpd_invocation *call, mpd_error *error) {
 
 const mpd_command mpd_export_command = {
     .name = "export",
-    .usage = "MODEL DIR [--dtype TYPE] [--tokenizer PATH]",
+    .usage = "MODEL DIR [--adapter] [--dtype TYPE] [--tokenizer PATH]",
     .summary = "Writes the master weights as a folder that transformers or timm loads",
     .help = "\nMODEL is a run's folder, one checkpoint or a Hugging Face folder. DIR is new or empty.\n\n"
+            "  --adapter          a PEFT folder of a LoRA's adapters, which are otherwise merged\n"
             "  --dtype TYPE       fp32 (the default), fp16 or bf16\n"
             "  --tokenizer PATH   a tokenizer.json or its folder, where the model has none\n",
     .run = run,

@@ -17,6 +17,11 @@ static void print_model(const json_t *report) {
     printf("stored       %s in %s\ntokenizer    %s\n", mpd_result_bytes(report, "bytes").text,
            mpd_phrase_of(mpd_result_count(report, "files"), "file").text,
            mpd_result_text(report, "tokenizer"));
+    const json_t *lora = json_object_get(report, "lora");
+    if (lora)
+        printf("adapters     of rank %lld, for %s%s\n", mpd_result_count(lora, "rank"),
+               mpd_result_text(report, "base"),
+               strcmp(mpd_result_text(lora, "base"), "nf4") == 0 ? " in nf4" : "");
     if (json_object_get(report, "step"))
         printf("step         %lld, after %s and %s; format %lld\n", mpd_result_count(report, "step"),
                mpd_phrase_of(mpd_result_count(report, "updates"), "update").text,

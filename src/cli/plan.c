@@ -9,13 +9,15 @@ static void print_plan(json_t *plan) {
            mpd_phrase_of(ranks, "rank").text, mpd_result_text(plan, "device"),
            mpd_event_number(plan, "batch"), mpd_event_number(plan, "micro_batch"),
            mpd_phrase_amount(mpd_event_number(plan, "flops_per_step")).text);
-    printf("\nMemory a rank: %s, which %s %s (--memory sets that)\n",
-           mpd_result_bytes(plan, "bytes_per_rank").text,
+    printf("\nMemory a rank with comm.shard=%s: %s, which %s %s (--memory sets that)\n",
+           mpd_result_text(plan, "shard"), mpd_result_bytes(plan, "bytes_per_rank").text,
            mpd_result_is(plan, "fits") ? "fits in" : "DOES NOT FIT in",
            mpd_result_bytes(plan, "room_bytes").text);
     mpd_print_memory(json_object_get(plan, "memory"));
     if (strcmp(mpd_result_text(plan, "device"), "cuda") == 0)
-        puts("  The snapshot is host memory, and is not in the total.");
+        puts("  The snapshot and what is offloaded are host memory, and are not in the total.");
+    if (json_object_get(plan, "advice"))
+        printf("\nIt does not fit; %s.\n", mpd_result_text(plan, "advice"));
     printf("\nSent by a rank each step: %s of gradients and %s of weights, in %s\n",
            mpd_result_bytes(plan, "gradient_bytes").text, mpd_result_bytes(plan, "weight_bytes").text,
            mpd_phrase_of(mpd_result_count(plan, "buckets"), "bucket").text);

@@ -33,6 +33,7 @@ typedef struct {
     double time_limit; /* seconds */
     double timeout;
     double log_every; /* seconds between progress lines */
+    bool offload;
 } mpd_run_config;
 
 typedef struct {
@@ -47,6 +48,15 @@ typedef struct {
 
 typedef enum { MPD_LOSS_MSE, MPD_LOSS_CROSS_ENTROPY } mpd_loss_kind;
 
+typedef enum { MPD_LORA_BASE_AUTO, MPD_LORA_BASE_NF4 } mpd_lora_base;
+
+typedef struct {
+    int64_t rank; /* 0: there are no adapters */
+    double alpha, dropout;
+    mpd_pattern_list targets;
+    mpd_lora_base base;
+} mpd_lora_config;
+
 /* The settings that families share, or that the data decides. src/models has their keys. */
 typedef struct {
     int type; /* the family's place in the registry, from 1; 0 until model.from supplies it */
@@ -57,6 +67,7 @@ typedef struct {
     double norm_eps, dropout;
     bool bias, tied;
     mpd_loss_kind loss;
+    mpd_lora_config lora;                /* a section of its own among the keys */
     _Alignas(8) unsigned char own[8192]; /* each family's own settings, end to end */
 } mpd_model_config;
 
@@ -177,7 +188,8 @@ char *mpd_config_to_yaml(const mpd_config *config);
 /* {"section.key": value} for every key, and back. Keys that `json` lacks take their defaults, so settings
  * saved before a key existed still load. The checks between keys are not made again. */
 json_t *mpd_config_to_json(const mpd_config *config);
-json_t *mpd_config_model_to_json(const mpd_config *config); /* the model's keys alone, without `from` */
+json_t *mpd_config_model_to_json(
+    const mpd_config *config); /* the model's keys, without `from`; and LoRA's if it is on */
 mpd_status mpd_config_from_json(const json_t *json, mpd_config *config, mpd_error *error);
 
 /* What a change of a key means for a run that is under way. */

@@ -44,6 +44,9 @@ static const mpd_word transports[] =
 static const mpd_word reductions[] =
     WORDS({"allreduce", MPD_REDUCE_ALLREDUCE}, {"reduce_scatter", MPD_REDUCE_REDUCE_SCATTER},
           {"ordered", MPD_REDUCE_ORDERED}, {"all_reduce", MPD_REDUCE_ALLREDUCE});
+static const mpd_word shards[] = WORDS({"auto", MPD_SHARD_AUTO}, {"optimizer", MPD_SHARD_OPTIMIZER},
+                                       {"gradients", MPD_SHARD_GRADIENTS}, {"weights", MPD_SHARD_WEIGHTS});
+static const mpd_word lora_bases[] = WORDS({"auto", MPD_LORA_BASE_AUTO}, {"nf4", MPD_LORA_BASE_NF4});
 
 /* clang-format off */
 #define DTYPES                                                                                               \
@@ -55,6 +58,8 @@ static const mpd_word wires[] = WORDS({"auto", MPD_WIRE_AUTO}, DTYPES);
 
 #define KEY(field, kind, default_value, on_change)                                                           \
     MPD_KEY(#field, mpd_config, field, kind, default_value, on_change)
+#define LORA_KEY(field, kind, default_value, on_change)                                                      \
+    MPD_KEY("lora." #field, mpd_config, model.lora.field, kind, default_value, on_change)
 #define STEPS(from) MPD_RANGE(from, 1e11) /* times the largest batch, still an int64_t */
 #define SCALE MPD_RANGE(1e-37, 1e38)      /* what FP32 holds */
 
@@ -81,6 +86,8 @@ static const mpd_key general_keys[] = {
      .help = "How long a rank waits for another before it ends the job."},
     {KEY(run.log_every, DURATION, "5s", FREE), MPD_RANGE(0, 1e9),
      .help = "Time between progress lines. 0 prints every step."},
+    {KEY(run.offload, FLAG, "false", FREE), .words = mpd_flag_words,
+     .help = "Keep the master weights and the optimizer's state in the host's memory. No result changes."},
 
     {KEY(data.train, PATHS, "null", FREE), .words = synthetic, .shown = "required",
      .help = "What to train on. synthetic is random tokens or values."},
@@ -145,10 +152,24 @@ static const mpd_key general_keys[] = {
      .help = "Tensors that are not trained, as [conv1, 'layer[12]', '*.bias']. A pattern also matches all "
              "that lies below it, and one that starts with ! makes an exception to those before it."},
 
+    {LORA_KEY(rank, COUNT, "null", MODEL), MPD_RANGE(1, 1 << 16), .words = mpd_unset_words,
+     .help = "Setting it freezes model.from, and trains adapters of this rank on its linear layers."},
+    {LORA_KEY(alpha, NUMBER, "null", MODEL), MPD_ABOVE(0, 1e6), .words = mpd_unset_words,
+     .help = "An adapter's output is multiplied by alpha / rank. null is twice the rank."},
+    {LORA_KEY(dropout, NUMBER, "0", RECIPE), MPD_FRACTION,
+     .help = "The share of an adapter's inputs that is dropped in training."},
+    {LORA_KEY(targets, PATTERNS, "all", MODEL),
+     .help = "The layers that get adapters, by the ends of their names, as [q_proj, v_proj]. all is every "
+             "linear layer but the head."},
+    {LORA_KEY(base, CHOICE, "auto", RECIPE), .words = lora_bases,
+     .help = "How the frozen linear layers are stored. auto is precision.dtype; nf4 takes 4.5 bits a weight, "
+             "as in QLoRA."},
+
     {KEY(optimizer.type, CHOICE, "adamw", MODEL), .words = optimizers, .help = "The rule of the update."},
     {KEY(optimizer.lr, NUMBER, "auto", RECIPE), MPD_RANGE(0, 1e38), .words = auto_number,
      .help = "The peak learning rate. auto is 1e-3; with model.from and adamw it is 1e-4, and less above a "
-             "width of 600, unless the family has a rate of its own. A resumed run keeps its own."},
+             "width of 600, unless the family has a rate of its own; with LoRA it is 2e-4. A resumed run "
+             "keeps its own."},
     {KEY(optimizer.betas, NUMBERS, "[0.9, 0.95]", RECIPE), MPD_FRACTION,
      .help = "adamw: decay rates of the first and second moments."},
     {KEY(optimizer.eps, NUMBER, "1e-8", RECIPE), SCALE, .help = "adamw: added to the denominator."},
@@ -198,6 +219,9 @@ static const mpd_key general_keys[] = {
     {KEY(comm.reduce, CHOICE, "allreduce", FREE), .words = reductions,
      .help = "How gradients are summed. reduce_scatter halves their traffic; ordered gives the same bits on "
              "any number of ranks."},
+    {KEY(comm.shard, CHOICE, "auto", FREE), .words = shards,
+     .help = "What the ranks divide among them: the optimizer's state (ZeRO-1), the gradients too (ZeRO-2), "
+             "or also the weights (ZeRO-3). auto is the first that fits."},
     {KEY(comm.wire, CHOICE, "auto", FREE), .words = wires,
      .help = "The type in which gradients travel. auto is fp16 for fp16, and fp32 otherwise."},
     {KEY(comm.bucket_mb, NUMBER, "25", FREE), MPD_ABOVE(0, 1 << 20),

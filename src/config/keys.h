@@ -87,6 +87,9 @@ mpd_status mpd_check_order(mpd_checker *check, const char *lower, double low, co
 void mpd_keys_add_model(const mpd_key *keys, int count, mpd_status (*check)(mpd_checker *));
 extern mpd_status (*mpd_check_model_keys)(mpd_checker *);
 
+/* The word that a key with choices is written with, for one of its values. */
+const char *mpd_key_word(const char *name, int64_t value);
+
 /* NULL if there is none. */
 const mpd_key *mpd_key_find(const char *name);
 

@@ -214,9 +214,10 @@ mpd_status mpd_config_set(mpd_config *config, const char *key, const char *text,
         mpd_error_prefix(error, "%s: ", key);
     json_decref(value);
     mpd_value_destroy(row, status == MPD_OK ? config : &scratch);
-    if (status == MPD_OK)
-        memcpy((char *)config + row->offset, (char *)&scratch + row->offset, row->bytes);
-    return status;
+    MPD_TRY(status);
+    memcpy((char *)config + row->offset, (char *)&scratch + row->offset, row->bytes);
+    config->given[mpd_key_index(row) / 64] |= (uint64_t)1 << mpd_key_index(row) % 64;
+    return MPD_OK;
 }
 
 bool mpd_config_is_given(const mpd_config *config, const char *key) {

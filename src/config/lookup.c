@@ -93,3 +93,10 @@ const mpd_key *mpd_key_nearest_section(const char *name) {
             nearest = &mpd_keys[i];
     return nearest;
 }
+
+const char *mpd_key_word(const char *name, int64_t value) {
+    const mpd_word *word = mpd_key_find(name)->words;
+    while (word->name && word->value != value)
+        word++;
+    return word->name;
+}

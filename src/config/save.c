@@ -25,7 +25,8 @@ json_t *mpd_config_model_to_json(const mpd_config *config) {
     json_t *json = json_object();
     for (const mpd_key *key = mpd_keys; key < mpd_keys + mpd_key_count; key++) {
         const bool is_wanted =
-            strncmp(key->name, "model.", strlen("model.")) == 0 && strcmp(key->name, "model.from") != 0;
+            (strncmp(key->name, "model.", strlen("model.")) == 0 && strcmp(key->name, "model.from") != 0) ||
+            (strncmp(key->name, "lora.", strlen("lora.")) == 0 && config->model.lora.rank > 0);
         if (is_wanted && json_object_set_new(json, key->name, mpd_value_write(key, config)) != 0) {
             json_decref(json);
             return NULL;

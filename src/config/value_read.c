@@ -329,7 +329,7 @@ mpd_status mpd_value_read_default(const mpd_key *key, mpd_config *config, mpd_er
         return MPD_OK;
     if (key->type == MPD_KEY_PATH) /* its default is one of its words */
         return (*(char **)field_of(key, config) = strdup(key->fallback)) ? MPD_OK : MPD_OUT_OF_MEMORY(error);
-    if (key->fallback[0] != '[')
+    if (key->fallback[0] != '[' && key->type != MPD_KEY_PATTERNS)
         return read_scalar(key, key->fallback, config, error);
     json_t *list = NULL;
     mpd_status status = mpd_yaml_read_value(key->fallback, &list, error);

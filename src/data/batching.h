@@ -8,8 +8,14 @@
 typedef struct {
     int64_t batch, micro_batch;
     int rank, ranks;
-    bool packs; /* a micro-batch for training is one row, with its records end to end */
+    bool packs;            /* a micro-batch for training is one row, with its records end to end */
+    bool validates_singly; /* one sample at a time, so that none is padded */
 } mpd_batching;
+
+static inline mpd_batching mpd_batching_for_validation(mpd_batching batching) {
+    batching.micro_batch = batching.validates_singly ? 1 : batching.micro_batch;
+    return batching;
+}
 
 /* The most micro-batches that a rank gets, and the most samples. */
 int64_t mpd_batching_passes(mpd_batching batching);

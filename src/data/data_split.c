@@ -108,6 +108,9 @@ static mpd_status hold_out(mpd_data *data, const mpd_config *config, const mpd_d
     if (saved_units < 0 || wish.units == 0)
         return draw(data, config, wish, error);
     MPD_TRY(carry_over(data, history, saved_units, wish, comm, error));
+    /* A model's added tokens alone change the fingerprint, and then there is nothing to tell. */
+    if (data->hold_out.count > 0 && history->use == MPD_MODEL_EVALUATES && saved_units == train->units)
+        return MPD_OK;
     if (data->hold_out.count > 0) {
         mpd_notice(notices,
                    "the data has changed, so validation keeps to %s that the model was not trained on",

@@ -2,6 +2,8 @@
 
 #include "comm/thread.h"
 #include "src/data/packing.h"
+#include "src/data/target_rows.h"
+#include "src/graph/graph.h"
 
 #include <stdlib.h>
 
@@ -28,8 +30,8 @@ struct mpd_loader {
     mpd_batch_spec spec;
     mpd_data *data;
     mpd_device *device;
-    mpd_batching batching;
-    cell cell;
+    mpd_batching batchings[2]; /* these two by split */
+    cell cells[2];
     slot slots[2];
     int slot_count, current;
     mpd_thread_pool *readers;
@@ -49,9 +51,13 @@ static cell cell_of(const mpd_batch_spec *spec, int64_t samples) {
     return made;
 }
 
-static int64_t slot_bytes(const mpd_batch_spec *spec, mpd_batching batching) {
+static int64_t batch_bytes(const mpd_batch_spec *spec, mpd_batching batching) {
     const int64_t bytes = cell_of(spec, batching.micro_batch).starts[spec->field_count];
     return bytes * mpd_min(mpd_batching_passes(batching), ((int64_t)1 << 57) / bytes);
+}
+
+static int64_t slot_bytes(const mpd_batch_spec *spec, mpd_batching batching) {
+    return mpd_max(batch_bytes(spec, batching), batch_bytes(spec, mpd_batching_for_validation(batching)));
 }
 
 /* Other data is so cheap that a thread would only take a core from the step. */
@@ -70,8 +76,8 @@ int64_t mpd_loader_bytes(const mpd_batch_spec *spec, mpd_batching batching, mpd_
 /* One core is the calling thread's, which reads too when it waits. On the CPU the step needs all of them, so
  * most readers start only once it is waiting. */
 static mpd_thread_pool *create_readers(mpd_loader *loader) {
-    const int64_t share = mpd_batching_share(loader->batching);
-    loader->piece = share;
+    const int64_t share = mpd_batching_share(loader->batchings[MPD_SPLIT_TRAIN]);
+    loader->piece = mpd_max(share, mpd_batching_share(loader->batchings[MPD_SPLIT_VALID]));
     if (!reads_in_background(&loader->spec))
         return mpd_thread_pool_create(0, 0);
     loader->piece = mpd_data_decodes(loader->data)
@@ -88,12 +94,13 @@ mpd_status mpd_loader_create(const mpd_batch_spec *spec, mpd_data *data, mpd_bat
     mpd_loader *made = *loader = malloc(sizeof *made);
     if (!made)
         return MPD_OUT_OF_MEMORY(error);
+    const mpd_batching validation = mpd_batching_for_validation(batching);
     *made = (mpd_loader){
         .spec = *spec,
         .data = data,
         .device = device,
-        .batching = batching,
-        .cell = cell_of(spec, batching.micro_batch),
+        .batchings = {batching, validation},
+        .cells = {cell_of(spec, batching.micro_batch), cell_of(spec, validation.micro_batch)},
         .slot_count = slots_for(spec, device->kind),
     };
     made->readers = create_readers(made);
@@ -153,16 +160,15 @@ mpd_sample_size mpd_batch_total(const mpd_data *data, mpd_batch_range batch) {
     return total;
 }
 
-/* Validation is padded. A record's place in a packed row moves the last bits of its loss, so the mean would
- * depend on the micro-batch, and with that on the number of ranks. */
+/* Validation is not packed. A record's place in a packed row moves the last bits of its loss, so the mean
+ * would depend on the micro-batch, and with that on the number of ranks. */
 static bool is_packed(const mpd_loader *loader, mpd_batch_range batch) {
-    return loader->batching.packs && batch.split == MPD_SPLIT_TRAIN;
+    return loader->batchings[batch.split].packs && batch.split == MPD_SPLIT_TRAIN;
 }
 
 static mpd_batch_range range_of(const mpd_loader *loader, mpd_batch_range batch, int64_t number) {
-    const int64_t offset = number * loader->batching.micro_batch;
-    return (mpd_batch_range){batch.split, batch.first + offset,
-                             mpd_min(loader->batching.micro_batch, batch.samples - offset)};
+    const int64_t size = loader->batchings[batch.split].micro_batch, offset = number * size;
+    return (mpd_batch_range){batch.split, batch.first + offset, mpd_min(size, batch.samples - offset)};
 }
 
 /* Each axis takes the size of the micro-batch's longest sample, or of all together if they are packed. */
@@ -170,9 +176,10 @@ static mpd_batch cut(const mpd_loader *loader, mpd_batch_range batch, int64_t nu
     const mpd_batch_spec *spec = &loader->spec;
     const mpd_batch_range own = range_of(loader, batch, number);
     mpd_batch part = {.samples = own.samples, .first_sample = own.first};
-    memory += number / loader->batching.ranks * loader->cell.starts[spec->field_count];
+    const int64_t *starts = loader->cells[batch.split].starts;
+    memory += number / loader->batchings[batch.split].ranks * starts[spec->field_count];
     for (int i = 0; i < spec->field_count; i++)
-        part.fields[i] = memory + loader->cell.starts[i];
+        part.fields[i] = memory + starts[i];
     if (is_packed(loader, batch)) {
         part.samples = 1;
         part.sizes[0] = mpd_packing_length(mpd_batch_total(loader->data, own).sizes[0],
@@ -216,7 +223,7 @@ static mpd_status read_packed(const mpd_loader *loader, mpd_batch_range records,
 /* `first` and `end` count this rank's samples of the slot's batch. Records come in one piece. */
 static mpd_status read_samples(const void *context, int64_t first, int64_t end, mpd_error *error) {
     const slot *to = context;
-    const mpd_batching batching = to->loader->batching;
+    const mpd_batching batching = to->loader->batchings[to->batch.split];
     for (int64_t turn = first / batching.micro_batch; first < end; turn++) {
         const int64_t number = batching.rank + turn * batching.ranks;
         const mpd_batch part = cut(to->loader, to->batch, number, to->host);
@@ -228,6 +235,7 @@ static mpd_status read_samples(const void *context, int64_t first, int64_t end, 
         for (; first < mpd_min(end, (turn + 1) * batching.micro_batch); first++)
             MPD_TRY(
                 read_sample(to->loader, to->batch.split, &part, first - turn * batching.micro_batch, error));
+        mpd_target_rows_write(&to->loader->spec, &part, to->loader->device->kind);
     }
     return MPD_OK;
 }
@@ -239,10 +247,11 @@ static void start_reading(mpd_loader *loader, slot *to, mpd_batch_range batch) {
     }
     to->batch = batch;
     loader->reading = to;
-    mpd_thread_pool_start(loader->readers,
-                          (mpd_thread_pool_job){read_samples, to,
-                                                mpd_batching_own_share(loader->batching, batch.samples),
-                                                loader->piece});
+    mpd_thread_pool_start(
+        loader->readers,
+        (mpd_thread_pool_job){read_samples, to,
+                              mpd_batching_own_share(loader->batchings[batch.split], batch.samples),
+                              loader->piece});
 }
 
 static void finish_and_send(mpd_loader *loader, slot *to) {
@@ -252,7 +261,7 @@ static void finish_and_send(mpd_loader *loader, slot *to) {
     loader->reading = NULL;
     to->status = mpd_thread_pool_finish(loader->readers, &to->error);
     device->backend->copy(device, MPD_STREAM_COPY, MPD_TO_DEVICE, to->device, to->host,
-                          slot_bytes(&loader->spec, loader->batching));
+                          batch_bytes(&loader->spec, loader->batchings[to->batch.split]));
     device->backend->event_record(device, to->copied, MPD_STREAM_COPY);
 }
 
@@ -281,6 +290,10 @@ mpd_status mpd_loader_take(mpd_loader *loader, mpd_batch_range batch, mpd_error 
 mpd_batch mpd_loader_micro_batch(const mpd_loader *loader, int64_t number) {
     const slot *taken = &loader->slots[loader->current];
     mpd_batch part = cut(loader, taken->batch, number, taken->device);
+    if (mpd_batch_find(&loader->spec, MPD_TARGET_ROWS) >= 0) {
+        const mpd_batch on_host = cut(loader, taken->batch, number, taken->host);
+        part.listed_rows = mpd_target_rows_count(&loader->spec, &on_host, loader->device->kind);
+    }
     if (!is_packed(loader, taken->batch) && !mpd_data_separates(loader->data, taken->batch.split))
         mpd_packing_drop_fields(&loader->spec, &part);
     return part;

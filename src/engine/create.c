@@ -1,100 +1,55 @@
-/* The engine's memory: planning, measuring, allocating and releasing it. */
+/* The engine's memory: measuring, allocating and releasing it. */
 #include "src/engine/internal.h"
 
 #include <stdlib.h>
 
-/* Frozen tensors are gathered once, so their buckets need not make the transport's buffers any larger. */
-static const double frozen_bucket_mb = 4;
-
-static mpd_dtype wire_dtype(const mpd_engine_options *options) {
-    if (options->comm.wire != MPD_WIRE_AUTO)
-        return (mpd_dtype)options->comm.wire;
-    return options->precision.dtype == MPD_FP16 ? MPD_FP16 : MPD_FP32;
+static int64_t wire_bytes(const mpd_engine_plan *plan) {
+    return plan->wire_count * mpd_dtype_bytes(plan->wire_dtype);
 }
 
-/* `ordered` needs a copy, as it sends one pass's gradients while the next pass writes its own. */
-static int64_t wire_bytes(const mpd_engine_options *options, const mpd_engine_plan *plan) {
-    const bool in_place = plan->wire_dtype == MPD_FP32 && options->comm.reduce != MPD_REDUCE_ORDERED;
-    return in_place ? 0 : plan->layouts[MPD_ROLE_TRAINED].total * mpd_dtype_bytes(plan->wire_dtype);
+static int64_t gradient_bytes(const mpd_engine_plan *plan) {
+    return 4 * (plan->kept_gradients + plan->passing_gradients);
 }
 
-/* The tensor, placed at `begin` in its role's layout. */
-static mpd_stored_tensor place(const mpd_engine_options *options, const mpd_engine_plan *plan,
-                               const mpd_tensor *given, int64_t begin) {
-    const mpd_role role = given->role;
-    const mpd_dtype dtype = role == MPD_ROLE_FROZEN && given->is_fp32 ? MPD_FP32 : plan->dtypes[role];
-    const int64_t span =
-        mpd_tensor_span(given) * mpd_dtype_bytes(dtype) / mpd_dtype_bytes(plan->dtypes[role]);
-    mpd_stored_tensor stored = {role, dtype, begin, begin + span, .group = -1};
-    if (role == MPD_ROLE_TRAINED) {
-        stored.group = mpd_group_of(&options->optimizer, given->name);
-        stored.settings = mpd_group_resolve(&options->optimizer, stored.group);
-    }
-    return stored;
+/* Ranks own about equal parts of the frozen tensors that are saved. */
+static int64_t saved_frozen_bytes(const mpd_engine_options *options, const mpd_engine_plan *plan, int ranks) {
+    const mpd_role_plan *frozen = &plan->roles[MPD_ROLE_FROZEN];
+    int64_t count = frozen->total;
+    for (int i = plan->first[MPD_ROLE_FROZEN]; i < plan->first[MPD_STORED_ROLES]; i++)
+        count -= options->tensors[i].is_unsaved ? mpd_tensor_span(&options->tensors[i], frozen->dtype) : 0;
+    return count / ranks * mpd_dtype_bytes(frozen->dtype);
 }
 
-static int64_t count_in(double mebibytes, mpd_dtype dtype) {
-    return (int64_t)(mebibytes * 0x1p20 / (double)mpd_dtype_bytes(dtype));
-}
-
-/* Also fills `stored`, by tensor, unless that is NULL. */
-static mpd_engine_plan make_plan(const mpd_engine_options *options, int ranks, mpd_stored_tensor *stored) {
-    const mpd_dtype dtype = options->precision.dtype;
-    mpd_engine_plan plan = {.dtypes = {dtype, MPD_FP32, dtype}, .wire_dtype = wire_dtype(options)};
-    int64_t used[MPD_STORED_ROLES] = {0};
-    int tensor = 0;
-    for (mpd_role role = MPD_ROLE_TRAINED; role <= MPD_ROLE_FROZEN; role++) {
-        for (; tensor < options->count && options->tensors[tensor].role == role; tensor++) {
-            const mpd_stored_tensor placed = place(options, &plan, &options->tensors[tensor], used[role]);
-            used[role] = placed.end;
-            plan.state_count = (int)mpd_max(plan.state_count, placed.settings.state_count);
-            if (stored)
-                stored[tensor] = placed;
-        }
-        plan.first[role + 1] = tensor;
-    }
-    const int64_t bucket_counts[] = {
-        [MPD_ROLE_TRAINED] = count_in(options->comm.bucket_mb, plan.wire_dtype),
-        [MPD_ROLE_BUFFER] = used[MPD_ROLE_BUFFER],
-        [MPD_ROLE_FROZEN] = count_in(fmin(options->comm.bucket_mb, frozen_bucket_mb), dtype),
-    };
-    for (int role = 0; role < MPD_STORED_ROLES; role++)
-        plan.layouts[role] = mpd_layout_make(used[role], ranks, bucket_counts[role]);
-    return plan;
-}
-
-static mpd_transport_options transport_options(const mpd_engine_options *options,
-                                               const mpd_engine_plan *plan) {
-    const mpd_layout *trained = &plan->layouts[MPD_ROLE_TRAINED];
-    const bool needs_spare_slot = plan->first[MPD_ROLE_BUFFER] < plan->first[MPD_STORED_ROLES];
-    int64_t largest = trained->bucket_count * mpd_dtype_bytes(plan->wire_dtype);
-    for (int role = 0; role < MPD_STORED_ROLES; role++)
-        if (plan->layouts[role].buckets > 0)
-            largest =
-                mpd_max(largest, plan->layouts[role].bucket_count * mpd_dtype_bytes(plan->dtypes[role]));
-    return (mpd_transport_options){options->comm.backend, trained->buckets + needs_spare_slot, largest};
+static void measure_traffic(const mpd_engine_plan *plan, int ranks, mpd_engine_sizes *sizes) {
+    const mpd_role_plan *trained = &plan->roles[MPD_ROLE_TRAINED];
+    const int64_t trips = plan->reduction == MPD_ALL_REDUCE ? 2 : 1, others = ranks - 1;
+    sizes->gradients_sent += trips * trained->total / ranks * others * mpd_dtype_bytes(plan->wire_dtype);
+    sizes->weights_sent += trained->whole / ranks * others * mpd_dtype_bytes(trained->dtype);
+    for (const mpd_role_plan *role = plan->roles; role < plan->roles + MPD_STORED_ROLES; role++)
+        sizes->gathers_sent +=
+            2 * (role->total - role->whole) / ranks * others * mpd_dtype_bytes(role->dtype);
+    sizes->buckets += plan->first_bucket[MPD_ROLE_BUFFER];
+    sizes->wire_dtype = plan->wire_dtype;
+    sizes->reduces_each_pass = plan->sums_on_owner;
 }
 
 void mpd_engine_measure(const mpd_engine_options *options, int ranks, mpd_engine_sizes *sizes) {
-    const mpd_engine_plan plan = make_plan(options, ranks, NULL);
-    const mpd_transport_options transport = transport_options(options, &plan);
-    const int64_t total = plan.layouts[MPD_ROLE_TRAINED].total, shard = total / ranks;
-    const int64_t trips = options->comm.reduce == MPD_REDUCE_ALLREDUCE ? 2 : 1;
-    mpd_storage_measure(&plan, sizes);
-    sizes->wire += wire_bytes(options, &plan);
-    if (options->comm.reduce == MPD_REDUCE_ORDERED)
-        sizes->wire += wire_bytes(options, &plan) + shard * 4;
-    sizes->master += shard * 4;
-    sizes->optimizer += shard * 4 * plan.state_count + shard / MPD_BLOCK;
+    const mpd_engine_plan plan = mpd_engine_make_plan(options, ranks, NULL);
+    const mpd_transport_options transport = mpd_plan_transport(options, &plan);
+    const mpd_role_plan *trained = &plan.roles[MPD_ROLE_TRAINED];
+    const int64_t shard = trained->total / ranks, state_bytes = shard * 4 * (1 + plan.state_count);
+    const int64_t on_device = options->offload ? MPD_STAGES * trained->largest_bucket / ranks : shard;
+    sizes->replica += mpd_weights_bytes(&plan, ranks);
+    sizes->gradients += gradient_bytes(&plan) + (plan.sums_on_owner ? shard * 4 : 0);
+    sizes->wire += wire_bytes(&plan) * (plan.reduction == MPD_ALL_TO_ALL ? 2 : 1);
+    sizes->master += on_device * 4;
+    sizes->optimizer += on_device * 4 * plan.state_count + shard / MPD_BLOCK;
+    sizes->offloaded += options->offload ? state_bytes : 0;
     sizes->buffers += mpd_running_stats_bytes(&plan, options->most_passes);
-    sizes->saved += shard * 4 * (1 + plan.state_count);
-    for (int role = MPD_ROLE_BUFFER; role <= MPD_ROLE_FROZEN; role++)
-        sizes->saved += plan.layouts[role].total / ranks * mpd_dtype_bytes(plan.dtypes[role]);
+    sizes->saved += state_bytes + plan.roles[MPD_ROLE_BUFFER].total / ranks * 4 +
+                    saved_frozen_bytes(options, &plan, ranks);
     sizes->transport += mpd_transport_host_bytes(&transport, ranks);
-    sizes->gradients_sent += trips * (total - shard) * mpd_dtype_bytes(plan.wire_dtype);
-    sizes->weights_sent += (total - shard) * mpd_dtype_bytes(options->precision.dtype);
-    sizes->buckets += plan.layouts[MPD_ROLE_TRAINED].buckets;
-    sizes->wire_dtype = plan.wire_dtype;
+    measure_traffic(&plan, ranks, sizes);
 }
 
 void *mpd_engine_allocate(mpd_engine *engine, int64_t bytes) {
@@ -109,16 +64,14 @@ void *mpd_engine_allocate(mpd_engine *engine, int64_t bytes) {
 }
 
 static mpd_status allocate_all(mpd_engine *engine, mpd_error *error) {
-    const int64_t shard = mpd_engine_layout(engine)->total / engine->ranks;
-    mpd_storage_allocate(engine);
-    engine->wire = mpd_engine_allocate(engine, wire_bytes(&engine->options, &engine->plan));
-    if (mpd_engine_is_ordered(engine)) {
-        engine->received = mpd_engine_allocate(engine, wire_bytes(&engine->options, &engine->plan));
-        engine->ordered_sum = mpd_engine_allocate(engine, shard * 4);
-    }
-    engine->masters = mpd_engine_allocate(engine, shard * 4);
-    for (int i = 0; i < engine->plan.state_count; i++)
-        engine->states[i] = mpd_engine_allocate(engine, shard * 4);
+    const mpd_engine_plan *plan = &engine->plan;
+    const int64_t shard = plan->roles[MPD_ROLE_TRAINED].total / engine->ranks;
+    mpd_weights_allocate(engine);
+    engine->gradients = mpd_engine_allocate(engine, gradient_bytes(plan));
+    engine->wire = mpd_engine_allocate(engine, wire_bytes(plan));
+    engine->received = mpd_engine_allocate(engine, plan->reduction == MPD_ALL_TO_ALL ? wire_bytes(plan) : 0);
+    engine->sum = mpd_engine_allocate(engine, plan->sums_on_owner ? shard * 4 : 0);
+    MPD_TRY(mpd_state_allocate(engine, error));
     engine->decays = mpd_engine_allocate(engine, shard / MPD_BLOCK);
     engine->tally = mpd_engine_allocate(engine, sizeof *engine->tally);
     mpd_running_stats_allocate(engine);
@@ -131,7 +84,7 @@ static mpd_status allocate_all(mpd_engine *engine, mpd_error *error) {
     if (engine->lacks_memory || !engine->pinned || !engine->computed || !engine->reduced)
         return MPD_FAIL(error, MPD_BAD_INPUT,
                         "%s has too little memory for the weights, gradients and optimizer; more ranks share "
-                        "the master weights and the optimizer's state",
+                        "the master weights and the optimizer's state, and comm.shard the rest",
                         device->name);
     engine->pinned->infinity = INFINITY;
     return MPD_OK;
@@ -142,9 +95,7 @@ static mpd_status check_roles(const mpd_engine_options *options, mpd_error *erro
         if (options->tensors[i].role < options->tensors[i - 1].role)
             return MPD_FAIL(error, MPD_FAILED, "the tensors are not sorted by role, at %s",
                             options->tensors[i].name);
-    if (options->count == 0 || options->tensors[0].role != MPD_ROLE_TRAINED)
-        return MPD_FAIL(error, MPD_BAD_INPUT, "no tensor is trained");
-    return MPD_OK;
+    return options->count > 0 ? MPD_OK : MPD_FAIL(error, MPD_BAD_INPUT, "there are no tensors");
 }
 
 static mpd_status prepare(mpd_engine *engine, const mpd_engine_options *options, mpd_comm *comm,
@@ -161,10 +112,15 @@ static mpd_status prepare(mpd_engine *engine, const mpd_engine_options *options,
     const size_t count = (size_t)options->count;
     engine->options.tensors = engine->tensors = calloc(count, sizeof *engine->tensors);
     engine->stored = calloc(count, sizeof *engine->stored);
-    if (!engine->tensors || !engine->stored)
+    const mpd_engine_plan sizes = mpd_engine_make_plan(options, engine->ranks, NULL);
+    engine->units = calloc((size_t)sizes.units, sizeof *engine->units);
+    engine->buckets = calloc((size_t)sizes.first_bucket[MPD_STORED_ROLES], sizeof *engine->buckets);
+    if (!engine->tensors || !engine->stored || !engine->units || !engine->buckets)
         return MPD_OUT_OF_MEMORY(error);
     memcpy(engine->tensors, options->tensors, count * sizeof *engine->tensors);
-    engine->plan = make_plan(options, engine->ranks, engine->stored);
+    engine->plan = mpd_engine_make_plan(
+        options, engine->ranks,
+        &(mpd_engine_tables){engine->rank, engine->stored, engine->units, engine->buckets});
     MPD_TRY(allocate_all(engine, error));
     return mpd_engine_cut_slices(engine, error);
 }
@@ -175,7 +131,7 @@ mpd_status mpd_engine_create(const mpd_engine_options *options, mpd_comm *comm, 
     mpd_status status = made ? prepare(made, options, comm, device, error) : MPD_OUT_OF_MEMORY(error);
     status = mpd_comm_agree(comm, "allocating the weights", status, error);
     if (made && status == MPD_OK) {
-        const mpd_transport_options transport = transport_options(options, &made->plan);
+        const mpd_transport_options transport = mpd_plan_transport(options, &made->plan);
         status = mpd_transport_open(comm, device, &transport, &made->transport, error);
     }
     if (status != MPD_OK)
@@ -189,6 +145,7 @@ void mpd_engine_destroy(mpd_engine *engine) {
         return;
     mpd_device *device = engine->device;
     mpd_transport_close(engine->transport);
+    mpd_state_release(engine);
     for (int i = 0; i < engine->allocation_count; i++)
         device->backend->release(device, MPD_MEMORY_DEVICE, engine->allocations[i]);
     device->backend->release(device, MPD_MEMORY_PINNED, engine->pinned);
@@ -196,6 +153,8 @@ void mpd_engine_destroy(mpd_engine *engine) {
     device->backend->event_destroy(device, engine->reduced);
     free(engine->tensors);
     free(engine->stored);
+    free(engine->units);
+    free(engine->buckets);
     free(engine->slices);
     free(engine);
 }

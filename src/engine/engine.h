@@ -1,11 +1,12 @@
 /* The method: mixed-precision data parallelism with sharded optimizer state (ZeRO-1). Each rank has a 16-bit
  * replica of the weights, and a shard of the FP32 master weights and of the optimizer's state. The engine
  * reduces the gradients, agrees on one overflow flag, moves the loss scale and applies the update. It knows
- * no graph, configuration or data, and never prints.
+ * no graph, configuration or data, and never prints. For models that do not fit so, it shards the gradients
+ * and the replica too, as plan.h shows.
  *
  *     mpd_engine_begin_step(engine, &step);
  *     while (mpd_engine_next_pass(engine, &pass))      gradient accumulation: one pass a micro-batch
- *         ...forward and backward, through the four calls under "Storage"...
+ *         ...forward and backward, through the calls under "Storage"...
  *     mpd_engine_finish_step(engine, &request, &result, error);
  *
  * Every rank makes all of those calls in every step, whatever failed in between. training_step.c has them. */
@@ -21,34 +22,40 @@ typedef struct mpd_engine mpd_engine;
 
 /* Tensors are known by their index in the list, which is sorted by role:
  *
- *     trained    at least one, in the order in which backward finishes them
+ *     trained    in the order in which backward finishes them. Without any, the engine takes no steps
  *     buffers    FP32. An applied step folds in what each pass measured, in the order of the micro-batches
- *     frozen     stored once on each rank, in precision.dtype unless `is_fp32`, and nothing else
- *     borrowed   ignored, since another engine stores them */
+ *     frozen     in precision.dtype unless `is_fp32` or `is_nf4`, and nothing else
+ *     borrowed   ignored, since another engine stores them
+ *
+ * Within a role, the tensors of one unit are neighbours. */
 typedef struct {
     const mpd_tensor *tensors; /* copied */
     int count;
     int64_t most_passes; /* of one rank in one step; only buffers need it */
     mpd_optimizer_options optimizer;
     mpd_precision_options precision;
-    mpd_comm_options comm;
+    mpd_comm_options comm; /* a `shard` of auto is optimizer */
+    bool offload;          /* the master weights and the optimizer's state lie in host memory */
 } mpd_engine_options;
 
 /* Bytes on each rank. */
 typedef struct {
-    int64_t replica; /* the frozen tensors too */
+    int64_t replica; /* or what stands in for it; the frozen tensors too */
     int64_t gradients, wire, master, optimizer;
     int64_t buffers;
-    int64_t saved;          /* in the slices, at most */
+    int64_t offloaded;      /* host memory */
+    int64_t saved;          /* in the slices, about */
     int64_t transport;      /* host memory of an MPI transport */
-    int64_t gradients_sent; /* in one reduction: one a step, or in `ordered` mode one a pass */
+    int64_t gradients_sent; /* in one reduction: one a step, or with `reduces_each_pass` one a pass */
     int64_t weights_sent;   /* in one update */
+    int64_t gathers_sent;   /* of sharded weights in one pass, at most */
+    bool reduces_each_pass;
     int buckets;
     mpd_dtype wire_dtype;
 } mpd_engine_sizes;
 
 /* The collective that carries the gradients. */
-mpd_collective_kind mpd_reduce_collective(mpd_reduce_mode mode);
+mpd_collective_kind mpd_reduce_collective(const mpd_comm_options *comm);
 
 /* Adds this engine's to `sizes`. Needs no device, and allocates nothing. */
 void mpd_engine_measure(const mpd_engine_options *options, int ranks, mpd_engine_sizes *sizes);
@@ -64,13 +71,21 @@ int64_t mpd_engine_updates(const mpd_engine *engine); /* applied so far */
 
 /* ---- Storage ----
  *
- * These four calls are the only way to a tensor's device memory, so that the engine is free in where it keeps
- * it. resident.c keeps every tensor on the device at a fixed address, but a caller may rely only on this:
+ * These calls are the only way to a tensor's device memory, so that the engine is free in where it keeps it.
+ * Unless gradients or weights are sharded, every tensor has a fixed address. Otherwise only this holds:
  *   - Weights are read by kernels launched between acquire and release, and never written. Each acquire has
- *     one release. They nest, and may be used between steps too.
+ *     one release. They nest, and may be used between steps too. At most two units are held at a time.
  *   - A gradient is touched by kernels launched within a pass, between gradient_buffer and gradient_done.
- * Each pass writes all of every gradient and measurement, as mpd_engine_pass says, and leaves padding zero.
- *   - No address is kept beyond release or done. */
+ *     Each pass writes all of every gradient and measurement, as mpd_engine_pass says, and leaves padding
+ * zero.
+ *   - A unit's gradients are all done before the next unit's are touched, unless it has a shared tensor.
+ *   - No address is kept beyond release or done.
+ *
+ * With sharded weights they are collective: all ranks make the same calls in the same order, whether or not
+ * they have samples to run. */
+
+/* A hint that the tensor will be acquired soon, given while none is held. The latest two units count. */
+void mpd_engine_expect_weights(mpd_engine *engine, int tensor);
 
 /* Kernels from here on see the tensor's latest weights there: it waits for their all-gather. Any role. */
 const void *mpd_engine_acquire_weights(mpd_engine *engine, int tensor);
@@ -94,6 +109,7 @@ typedef struct {
 
 typedef struct {
     int64_t micro_batch;
+    bool is_idle;         /* there is no such micro-batch: make the storage calls, and launch nothing */
     bool add_gradients;   /* to those of earlier passes; otherwise the pass overwrites every gradient */
     bool reduces;         /* the gradients go on the wire after this pass */
     float gradient_scale; /* what backward starts from, for each target's loss: scale * lift / targets */
@@ -159,7 +175,8 @@ mpd_status mpd_engine_verify(mpd_engine *engine, const mpd_notices *notices, mpd
 bool mpd_engine_is_damaged(const mpd_engine *engine);
 
 /* What this rank saves: its share of the master weights, the optimizer's states, the buffers and the frozen
- * tensors. The first `*master_count` are the master weights. */
+ * tensors that are not `is_unsaved`. Offloaded slices are up to date after mpd_engine_wait. The first
+ * `*master_count` are the master weights. */
 const mpd_slice *mpd_engine_slices(const mpd_engine *engine, int64_t *count, int64_t *master_count);
 int mpd_engine_slice_tensor(const mpd_engine *engine, const mpd_slice *slice);
 
@@ -168,7 +185,8 @@ typedef mpd_status mpd_initializer(void *context, int tensor, int64_t begin, int
                                    mpd_error *error);
 
 /* Not collective, so the caller agrees on a failure and then publishes. Writes this rank's share of the
- * tensors of every role: each element is asked for on one rank only. */
+ * tensors of every role: each element is asked for on one rank only, but for blocks of nf4 at a share's edge.
+ */
 mpd_status mpd_engine_initialize(mpd_engine *engine, mpd_initializer *initializer, void *context,
                                  mpd_error *error);
 
@@ -181,8 +199,9 @@ bool mpd_engine_describe(const mpd_engine *engine, json_t *state);
 /* Collective, and agreed. Loads the slices and entry `index` of those lists, and publishes. The scale
  * starts afresh if it was not dynamic or began elsewhere. Roles and parameter groups may have changed: a
  * tensor whose optimizer finds no saved state for it starts with zero moments, and counts its updates anew.
- */
-mpd_status mpd_engine_restore(mpd_engine *engine, mpd_checkpoint *checkpoint, int index, mpd_error *error);
+ * Weights that the checkpoint lacks come from the initializer, or if that is NULL are refused. */
+mpd_status mpd_engine_restore(mpd_engine *engine, mpd_checkpoint *checkpoint, int index,
+                              mpd_initializer *initializer, void *context, mpd_error *error);
 
 /* Restarts the count towards precision.patience, as changed settings deserve. */
 void mpd_engine_forgive_skips(mpd_engine *engine);

@@ -2,36 +2,11 @@
 #ifndef MPD_ENGINE_INTERNAL_H
 #define MPD_ENGINE_INTERNAL_H
 
-#include "src/engine/engine.h"
-#include "src/engine/layout.h"
+#include "src/engine/plan.h"
 #include "src/engine/scaler.h"
-#include "src/optim/groups.h"
 
-enum { MPD_STORED_ROLES = MPD_ROLE_FROZEN + 1, MPD_MAX_ALLOCATIONS = 12 + MPD_MAX_STATES };
+enum { MPD_MAX_ALLOCATIONS = 20 + MPD_MAX_STATES };
 #define MPD_ALL_FINITE UINT64_MAX
-
-/* What follows from the options and the number of ranks, before any memory is taken. */
-typedef struct {
-    int first[MPD_STORED_ROLES + 1]; /* each role's first tensor, and last the count of all */
-    /* Each role's tensors lie end to end in a flat buffer of this layout and type. Among frozen tensors of 16
-     * bits, one in FP32 takes two of the layout's elements for each of its own. */
-    mpd_layout layouts[MPD_STORED_ROLES];
-    mpd_dtype dtypes[MPD_STORED_ROLES];
-    int state_count; /* the most that any tensor's optimizer keeps */
-    mpd_dtype wire_dtype;
-} mpd_engine_plan;
-
-typedef struct {
-    mpd_role role;
-    mpd_dtype dtype;    /* of the weights that the graph reads */
-    int64_t begin, end; /* with its padding, in its role's layout */
-
-    /* Trained tensors only. */
-    int group; /* its parameter group, or -1 */
-    mpd_group_settings settings;
-    int64_t first_update; /* the engine's count of updates when its optimizer's states were zero */
-    bool is_done;         /* its gradient, in this pass */
-} mpd_stored_tensor;
 
 /* What kernels add up on the device, and the host reads at once. */
 typedef struct {
@@ -52,22 +27,39 @@ typedef struct {
     mpd_step given;
     double lift;
     int64_t round, rounds;
-    bool in_pass, reduces;
-    int tensors_done; /* from the first on, without a gap */
-    int buckets_sent;
-    mpd_scaler next_scaler; /* once it is decided */
+    bool in_pass, reduces, is_idle;
+    int tensors_done;                        /* from the first on, without a gap */
+    int64_t buckets_sent, buckets_collected; /* in all rounds so far */
+    mpd_scaler next_scaler;                  /* once it is decided */
 } mpd_step_progress;
 
-/* The resident form of storage, which only resident.c touches. */
+/* Room for a sharded unit's weights while it runs. */
 typedef struct {
-    void *replica, *frozen;
-    float *gradients;
-    int gathers_below; /* buckets from this one on have no all-gather in flight */
-} mpd_resident;
+    void *weights;
+    const mpd_unit *unit; /* or NULL */
+    bool is_arriving;
+    int holders;
+    int64_t asked_at; /* the engine's count of requests, when this unit was last asked for */
+} mpd_weight_slot;
+
+/* Of one role. */
+typedef struct {
+    void *whole, *shards;
+    mpd_weight_slot slots[MPD_WEIGHT_SLOTS];
+} mpd_weights;
+
+/* The master weights, then the optimizer's states: a whole shard of each, or one bucket's part. */
+typedef struct {
+    float *masters, *states[MPD_MAX_STATES];
+} mpd_fp32_state;
+
+typedef struct {
+    mpd_fp32_state part;
+    mpd_event *arrived, *left;
+} mpd_stage;
 
 /* Rows in the buffers' layout, which has one bucket. */
 typedef struct {
-    float *running;
     float *measured; /* by the latest pass */
     float *received; /* every rank's measurement of this rank's part */
     float *history;  /* a row for each of the step's passes */
@@ -78,24 +70,30 @@ struct mpd_engine {
     mpd_engine_plan plan;
     mpd_comm *comm;
     mpd_device *device;
-    /* A bucket's slot carries its gradients, then its weights. One more serves buffers and frozen tensors. */
     mpd_transport *transport;
     int rank, ranks;
 
     mpd_tensor *tensors;
     mpd_stored_tensor *stored; /* by tensor */
-    mpd_slice *slices;
-    int64_t master_slices, slice_count;
+    mpd_unit *units;
+    mpd_stored_bucket *buckets;
+    mpd_slice *slices; /* the master weights come first, and the unsaved tensors last */
+    int64_t master_slices, saved_slices, slice_count;
 
     void *allocations[MPD_MAX_ALLOCATIONS]; /* own all the device memory below */
     int allocation_count;
     bool lacks_memory;
-    mpd_resident resident;
+    mpd_weights weights[MPD_STORED_ROLES];
+    int gathers_below; /* trained buckets from this one on have arrived since the update */
+    int64_t weight_requests;
+    float *gradients; /* those that are kept, then the buffer that the other units take in turn */
     mpd_running_stats stats;
-    void *wire;     /* the gradients as they are sent; NULL where they are reduced in place */
-    void *received; /* `ordered` only: in each bucket, every rank's term of this rank's part */
-    float *masters, *states[MPD_MAX_STATES], *ordered_sum; /* shards */
-    uint8_t *decays;                                       /* a flag for each block of the shard */
+    void *wire;                   /* the gradients as they are sent; NULL where they are reduced in place */
+    void *received;               /* `ordered` only: in each bucket, every rank's term of this rank's part */
+    float *sum;                   /* with `sums_on_owner`: this rank's shard of the step's gradient */
+    mpd_fp32_state shard;         /* in pinned host memory if it is offloaded, */
+    mpd_stage stages[MPD_STAGES]; /* and then these are on the device */
+    uint8_t *decays;              /* a flag for each block of the shard */
     mpd_tally *tally;
 
     mpd_engine_pinned *pinned;
@@ -108,21 +106,13 @@ struct mpd_engine {
     double usual_norm;   /* a running mean, against which spikes are judged; 0 while there is none */
 };
 
-static inline bool mpd_engine_is_ordered(const mpd_engine *engine) {
-    return engine->options.comm.reduce == MPD_REDUCE_ORDERED;
-}
-
 static inline int mpd_engine_trained_count(const mpd_engine *engine) {
     return engine->plan.first[MPD_ROLE_BUFFER];
 }
 
-/* The layout of the trained tensors, and one of its buckets. */
-static inline const mpd_layout *mpd_engine_layout(const mpd_engine *engine) {
-    return &engine->plan.layouts[MPD_ROLE_TRAINED];
-}
-
-static inline mpd_bucket mpd_engine_bucket(const mpd_engine *engine, int bucket) {
-    return mpd_layout_bucket(mpd_engine_layout(engine), bucket, engine->rank);
+/* They come first among the buckets. */
+static inline int mpd_engine_trained_buckets(const mpd_engine *engine) {
+    return engine->plan.first_bucket[MPD_ROLE_BUFFER];
 }
 
 /* What the time from here on counts as, where the step is profiled. */
@@ -135,11 +125,15 @@ static inline int mpd_engine_senders(const mpd_engine *engine, int64_t round) {
     return (int)mpd_min(engine->ranks, engine->step.given.micro_batches - round * engine->ranks);
 }
 
+static inline int mpd_engine_gather_slot(const mpd_engine *engine, int bucket) {
+    return engine->plan.wire_buckets + 1 + bucket;
+}
+
 /* Collective. Runs it in the transport's spare slot, and kernels from here on see the result. */
 static inline void mpd_engine_exchange(mpd_engine *engine, const mpd_collective *collective) {
     mpd_engine_mark(engine, "communication");
-    mpd_transport_start(engine->transport, mpd_engine_layout(engine)->buckets, collective);
-    mpd_transport_join(engine->transport, mpd_engine_layout(engine)->buckets);
+    mpd_transport_start(engine->transport, engine->plan.wire_buckets, collective);
+    mpd_transport_join(engine->transport, engine->plan.wire_buckets);
 }
 
 /* ---- create.c ---- */
@@ -147,34 +141,50 @@ static inline void mpd_engine_exchange(mpd_engine *engine, const mpd_collective 
 /* Zeroed device memory that lasts as long as the engine. NULL for 0 bytes, or with `lacks_memory` set. */
 void *mpd_engine_allocate(mpd_engine *engine, int64_t bytes);
 
-/* ---- resident.c: storage, as the rest of the engine sees it. Indices are those of the layouts. ---- */
+/* ---- weights.c ---- */
 
-void mpd_storage_measure(const mpd_engine_plan *plan, mpd_engine_sizes *sizes);
-void mpd_storage_allocate(mpd_engine *engine);
-void *mpd_storage_weights(const mpd_engine *engine, mpd_role role, int64_t index);
-float *mpd_storage_gradients(const mpd_engine *engine, int64_t index);
-void mpd_storage_zero_gradients(mpd_engine *engine, int64_t begin, int64_t end);
+int64_t mpd_weights_bytes(const mpd_engine_plan *plan, int ranks);
+void mpd_weights_allocate(mpd_engine *engine);
 
-/* Collective. Starts the all-gather of a bucket of the replica, whose own part is up to date. Buckets go from
- * the last to the first, which is the order in which the next forward pass needs them. */
-void mpd_storage_share(mpd_engine *engine, int bucket);
+/* Where this rank keeps its own part of a bucket's weights. */
+void *mpd_weights_own_part(const mpd_engine *engine, int bucket);
 
-/* Kernels from here on see the weights of this bucket and all later ones. */
-void mpd_storage_join(mpd_engine *engine, int bucket);
+/* The all-gather of a bucket, within `unit_weights`, which has room for all of the bucket's unit. */
+mpd_collective mpd_weights_gather(const mpd_engine *engine, int bucket, void *unit_weights);
 
-/* Collective. Rounds the master weights into every rank's replica. */
-void mpd_storage_rebuild_replica(mpd_engine *engine);
+/* Collective. This rank's part of a trained bucket has changed. If the ranks keep all of it, its all-gather
+ * starts. Buckets go from the last to the first, as the next forward pass needs them. */
+void mpd_weights_share(mpd_engine *engine, int bucket);
 
-/* Overwrites `hash`, which is device memory, with that of this rank's weights of the role, if it has any. */
-void mpd_storage_hash(mpd_engine *engine, mpd_role role, uint64_t *hash);
+/* Kernels from here on see what has been shared of this bucket and all later ones. */
+void mpd_weights_join(mpd_engine *engine, int bucket);
+
+/* Collective. Rounds the master weights into the 16-bit ones. */
+void mpd_weights_rebuild(mpd_engine *engine);
+
+/* Overwrites `hash`, which is device memory, if the role has weights: with that of the trained weights that
+ * all ranks keep, or of all the frozen ones that this rank keeps. */
+void mpd_weights_hash(mpd_engine *engine, mpd_role role, uint64_t *hash);
+
+/* ---- gathering.c: the weights of sharded units. All but the last are collective. ---- */
+
+void mpd_gathering_start(mpd_engine *engine, const mpd_unit *unit);
+const void *mpd_gathering_acquire(mpd_engine *engine, const mpd_unit *unit);
+void mpd_gathering_release(mpd_engine *engine, const mpd_unit *unit);
+void mpd_gathering_forget(mpd_engine *engine, mpd_role role); /* before the shards change */
+
+/* ---- offload.c ---- */
+
+/* Zeroed, on the device or in the host's memory. */
+mpd_status mpd_state_allocate(mpd_engine *engine, mpd_error *error);
+void mpd_state_release(mpd_engine *engine);
+
+/* This rank's part of a bucket's FP32 state, on the device, for kernels until it is put back. Every trained
+ * bucket is taken in turn, from the last to the first. */
+mpd_fp32_state mpd_state_take(mpd_engine *engine, int bucket);
+void mpd_state_put_back(mpd_engine *engine, int bucket);
 
 /* ---- reduction.c ---- */
-
-/* Before a step's first pass. */
-void mpd_reduction_clear_padding(mpd_engine *engine);
-
-/* Collective. Starts reducing those of this pass's buckets below `end` that have not been sent. */
-void mpd_reduction_send_below(mpd_engine *engine, int64_t end);
 
 /* Collective. Sends the buckets that are left, and gets ready for the next pass. */
 void mpd_reduction_send_rest(mpd_engine *engine);
@@ -221,5 +231,9 @@ void mpd_running_stats_share(mpd_engine *engine);
 
 /* Lists this rank's slices, and marks the blocks that decay. */
 mpd_status mpd_engine_cut_slices(mpd_engine *engine, mpd_error *error);
+
+/* As mpd_engine_initialize, for one slice of weights. */
+mpd_status mpd_engine_initialize_slice(mpd_engine *engine, const mpd_slice *slice,
+                                       mpd_initializer *initializer, void *context, mpd_error *error);
 
 #endif

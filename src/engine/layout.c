@@ -2,16 +2,9 @@
 
 #include "kernels/kernels.h"
 
-/* Each one holds requests and events, and more than this many overlap no better. */
-enum { MOST_BUCKETS = 4096 };
-
-int64_t mpd_tensor_span(const mpd_tensor *tensor) {
-    return mpd_round_up(mpd_shape_count(&tensor->shape) + tensor->padding, MPD_BLOCK);
-}
-
 mpd_layout mpd_layout_make(int64_t used, int ranks, int64_t bucket_count) {
     const int64_t unit = (int64_t)ranks * MPD_BLOCK, total = mpd_round_up(used, unit);
-    const int64_t wanted = mpd_max(bucket_count, mpd_ceil_div(total, MOST_BUCKETS));
+    const int64_t wanted = mpd_max(bucket_count, mpd_ceil_div(total, MPD_MOST_BUCKETS));
     const int64_t count = mpd_max(mpd_min(mpd_round_up(wanted, unit), total), unit);
     return (mpd_layout){ranks, (int)mpd_ceil_div(total, count), count, total};
 }

@@ -1,4 +1,4 @@
-/* Where elements lie in the flat buffers, and who owns them. The tensors of each role have a layout.
+/* How a run of tensors is cut into buckets, and who owns each element.
  *
  *     tensors   | t0     |.| t1          |..| t2 |.| t3      |.....|      . is padding
  *     buckets   |           0           |           1       |  2  |
@@ -9,7 +9,10 @@
 #ifndef MPD_LAYOUT_H
 #define MPD_LAYOUT_H
 
-#include "src/base/tensor.h"
+#include <stdint.h>
+
+/* Each one holds requests and events, and more than this many overlap no better. */
+enum { MPD_MOST_BUCKETS = 4096 };
 
 typedef struct {
     int ranks, buckets;
@@ -22,9 +25,6 @@ typedef struct {
     int64_t part_begin, part_count;
     int64_t shard_begin; /* the part, in its owner's shard */
 } mpd_bucket;
-
-/* The elements that a tensor takes in the flat buffers. */
-int64_t mpd_tensor_span(const mpd_tensor *tensor);
 
 /* For `used` elements, in buckets of about `bucket_count`. For none there are no buckets. */
 mpd_layout mpd_layout_make(int64_t used, int ranks, int64_t bucket_count);

@@ -1,130 +1,175 @@
-/* The gradients' way to their owners: rounded to the wire type and summed over the ranks, by bucket. */
+/* The gradients' way to their owners: rounded to the wire type and summed over the ranks, by bucket.
+ *
+ * The buckets of a step are numbered in the order in which they are sent, round after round. They take turns
+ * in the places on the wire, so a bucket is collected before its place is used again. */
 #include "src/engine/internal.h"
 
-mpd_collective_kind mpd_reduce_collective(mpd_reduce_mode mode) {
-    static const mpd_collective_kind kinds[] = {[MPD_REDUCE_ALLREDUCE] = MPD_ALL_REDUCE,
-                                                [MPD_REDUCE_REDUCE_SCATTER] = MPD_REDUCE_SCATTER,
-                                                [MPD_REDUCE_ORDERED] = MPD_ALL_TO_ALL};
-    return kinds[mode];
+static float *gradients_at(const mpd_engine *engine, const mpd_unit *unit, int64_t index) {
+    const int64_t place = unit->gradient_place < 0 ? engine->plan.kept_gradients : unit->gradient_place;
+    return engine->gradients + place + (index - unit->begin);
 }
 
-static void *on_wire(const mpd_engine *engine, int64_t index) {
-    return engine->wire ? mpd_element(engine->wire, engine->plan.wire_dtype, index)
-                        : mpd_storage_gradients(engine, index);
+static void zero_gradients(mpd_engine *engine, const mpd_unit *unit, int64_t begin, int64_t end) {
+    if (begin < end)
+        engine->device->backend->fill(engine->device, gradients_at(engine, unit, begin), 0,
+                                      (end - begin) * 4);
 }
 
-static void join(mpd_engine *engine, int bucket) {
-    mpd_engine_mark(engine, "communication");
-    mpd_transport_join(engine->transport, bucket);
+float *mpd_engine_gradient_buffer(mpd_engine *engine, int tensor) {
+    const mpd_stored_tensor *stored = &engine->stored[tensor];
+    if (stored->unit->role == MPD_ROLE_BUFFER)
+        return engine->stats.measured + stored->begin;
+    return stored->unit->role == MPD_ROLE_FROZEN ? NULL : gradients_at(engine, stored->unit, stored->begin);
 }
 
-/* Rounds come one after another, and ranks in order within each: that is the global micro-batch order. */
-static void add_received(mpd_engine *engine, int index, int64_t round) {
-    const mpd_bucket bucket = mpd_engine_bucket(engine, index);
-    const mpd_sum_parts_args args = {
-        .dtype = engine->plan.wire_dtype,
-        .parts = mpd_engine_senders(engine, round),
-        .count = bucket.part_count,
-        .from = mpd_element(engine->received, engine->plan.wire_dtype, bucket.begin),
-        .sum = engine->ordered_sum + bucket.shard_begin,
-        .add = round > 0,
+static const mpd_stored_bucket *bucket_of(const mpd_engine *engine, int64_t number) {
+    return &engine->buckets[number % mpd_engine_trained_buckets(engine)];
+}
+
+static int place_of(const mpd_engine *engine, int64_t number) {
+    return (int)(number % engine->plan.wire_buckets);
+}
+
+static mpd_collective reduction_of(const mpd_engine *engine, int64_t number) {
+    const mpd_stored_bucket *bucket = bucket_of(engine, number);
+    const mpd_dtype dtype = engine->plan.wire_dtype;
+    const int64_t begin = place_of(engine, number) * engine->plan.roles[MPD_ROLE_TRAINED].largest_bucket;
+    return (mpd_collective){
+        .kind = engine->plan.reduction,
+        .dtype = dtype,
+        .part_count = bucket->at.part_count,
+        .data = engine->wire ? mpd_element(engine->wire, dtype, begin)
+                             : gradients_at(engine, bucket->unit, bucket->at.begin),
+        .received = engine->received ? mpd_element(engine->received, dtype, begin) : NULL,
+        .senders = mpd_engine_senders(engine, number / mpd_engine_trained_buckets(engine)),
     };
-    join(engine, index);
-    mpd_engine_mark(engine, "ordered sum");
+}
+
+static const void *own_part(const mpd_engine *engine, const mpd_collective *reduction) {
+    return mpd_element(reduction->data, reduction->dtype, engine->rank * reduction->part_count);
+}
+
+static void join(mpd_engine *engine, int64_t number) {
+    mpd_engine_mark(engine, "communication");
+    mpd_transport_join(engine->transport, place_of(engine, number));
+}
+
+/* Rounds come one after another, and in `ordered` mode ranks in order within each: that is the order of the
+ * micro-batches in the batch, however many ranks there are. */
+static void collect_next(mpd_engine *engine) {
+    const int64_t number = engine->step.buckets_collected++;
+    join(engine, number);
+    if (!engine->plan.sums_on_owner)
+        return;
+    const mpd_collective reduction = reduction_of(engine, number);
+    const mpd_sum_parts_args args = {
+        .dtype = reduction.dtype,
+        .parts = reduction.received ? reduction.senders : 1,
+        .count = reduction.part_count,
+        .from = reduction.received ? reduction.received : own_part(engine, &reduction),
+        .sum = engine->sum + bucket_of(engine, number)->at.shard_begin,
+        .add = number >= mpd_engine_trained_buckets(engine),
+    };
+    mpd_engine_mark(engine, "owner's sum");
     engine->device->kernels->sum_parts(engine->device, &args);
 }
 
 /* Rounds to the wire type, and notes where an overflow began before the sum erases that. */
-static void pack(mpd_engine *engine, mpd_bucket bucket) {
+static void pack(mpd_engine *engine, const mpd_stored_bucket *bucket, void *on_wire) {
     mpd_device *device = engine->device;
     const mpd_step_progress *step = &engine->step;
+    const mpd_bucket at = bucket->at;
+    float *gradients = gradients_at(engine, bucket->unit, at.begin);
     const bool unchanged = !engine->wire && step->lift == 1;
     const mpd_convert_args args = {
         .from_dtype = MPD_FP32,
         .to_dtype = engine->plan.wire_dtype,
-        .count = bucket.count,
-        .from = mpd_storage_gradients(engine, bucket.begin),
-        .to = unchanged ? NULL : on_wire(engine, bucket.begin),
+        .count = at.count,
+        .from = gradients,
+        .to = unchanged ? NULL : on_wire,
         .factor = (float)(1 / step->lift),
         .first_non_finite = &engine->tally->first_non_finite,
-        .first_index = bucket.begin,
+        .first_index = at.begin,
     };
     mpd_engine_mark(engine, "round gradients");
-    if (step->given.inject_overflow && bucket.begin == 0)
-        device->backend->copy(device, MPD_STREAM_COMPUTE, MPD_TO_DEVICE, mpd_storage_gradients(engine, 0),
-                              &engine->pinned->infinity, sizeof(float));
+    if (step->is_idle)
+        zero_gradients(engine, bucket->unit, at.begin, at.begin + at.count);
+    if (step->given.inject_overflow && at.begin == 0)
+        device->backend->copy(device, MPD_STREAM_COMPUTE, MPD_TO_DEVICE, gradients, &engine->pinned->infinity,
+                              sizeof(float));
     device->kernels->convert(device, &args);
 }
 
-static void send_bucket(mpd_engine *engine, int index) {
-    const mpd_bucket bucket = mpd_engine_bucket(engine, index);
-    const int64_t round = engine->step.round;
-    mpd_collective collective = {
-        .kind = mpd_reduce_collective(engine->options.comm.reduce),
-        .dtype = engine->plan.wire_dtype,
-        .part_count = bucket.part_count,
-        .data = on_wire(engine, bucket.begin),
-    };
-    mpd_storage_join(engine, 0);
-    if (mpd_engine_is_ordered(engine)) {
-        collective.received = mpd_element(engine->received, engine->plan.wire_dtype, bucket.begin);
-        collective.senders = mpd_engine_senders(engine, round);
-        if (round > 0)
-            add_received(engine, index, round - 1);
-    }
-    pack(engine, bucket);
+static void send_next(mpd_engine *engine) {
+    const int64_t number = engine->step.buckets_sent++;
+    const mpd_collective reduction = reduction_of(engine, number);
+    if (number >= engine->plan.wire_buckets)
+        collect_next(engine);
+    pack(engine, bucket_of(engine, number), reduction.data);
     mpd_engine_mark(engine, "communication");
-    mpd_transport_start(engine->transport, index, &collective);
+    mpd_transport_start(engine->transport, place_of(engine, number), &reduction);
     if (!engine->options.comm.overlap)
-        join(engine, index);
+        join(engine, number);
 }
 
-void mpd_reduction_send_below(mpd_engine *engine, int64_t end) {
-    while (engine->step.buckets_sent < end)
-        send_bucket(engine, engine->step.buckets_sent++);
+/* A pass overwrites the tensors, but not the padding between them. Another unit may have left its gradients
+ * there, or a reduce-scatter in place undefined values, which would enter the overflow test and the norm. */
+static bool dirties_padding(const mpd_engine *engine, const mpd_unit *unit) {
+    return unit->gradient_place < 0 || (!engine->wire && engine->plan.reduction == MPD_REDUCE_SCATTER);
+}
+
+/* Sends the buckets that the next tensor completes. All ranks must start them in the same order. */
+static void finish_next_tensor(mpd_engine *engine) {
+    const int tensor = engine->step.tensors_done++;
+    const mpd_stored_tensor *stored = &engine->stored[tensor];
+    if (dirties_padding(engine, stored->unit))
+        zero_gradients(engine, stored->unit, stored->begin + mpd_shape_count(&engine->tensors[tensor].shape),
+                       stored->end);
+    for (int bucket = stored->first_bucket; bucket < stored->unit->end_bucket; bucket++) {
+        const mpd_bucket at = engine->buckets[bucket].at;
+        if (at.begin + at.count > stored->end)
+            break;
+        send_next(engine);
+    }
+}
+
+/* Without overlap, gradients that are kept wait for the end of the pass. The others have to make room. */
+void mpd_engine_gradient_done(mpd_engine *engine, int tensor) {
+    const mpd_step_progress *step = &engine->step;
+    if (!step->in_pass || !step->reduces || !(engine->options.comm.overlap || engine->plan.passing_gradients))
+        return;
+    engine->stored[tensor].is_done = true;
+    while (step->tensors_done < mpd_engine_trained_count(engine) &&
+           engine->stored[step->tensors_done].is_done)
+        finish_next_tensor(engine);
 }
 
 void mpd_reduction_send_rest(mpd_engine *engine) {
-    mpd_reduction_send_below(engine, mpd_engine_layout(engine)->buckets);
-    engine->step.tensors_done = engine->step.buckets_sent = 0;
+    while (engine->step.tensors_done < mpd_engine_trained_count(engine))
+        finish_next_tensor(engine);
+    engine->step.tensors_done = 0;
     for (int tensor = 0; tensor < mpd_engine_trained_count(engine); tensor++)
         engine->stored[tensor].is_done = false;
 }
 
-/* A reduce-scatter in place leaves the other ranks' parts undefined. The next pass overwrites the tensors
- * there, but not the padding between them, which would then enter the overflow test, the norm and the update.
- */
-void mpd_reduction_clear_padding(mpd_engine *engine) {
-    if (engine->wire || engine->options.comm.reduce != MPD_REDUCE_REDUCE_SCATTER)
-        return;
-    const int count = mpd_engine_trained_count(engine);
-    for (int tensor = 0; tensor < count; tensor++) {
-        const mpd_stored_tensor *stored = &engine->stored[tensor];
-        mpd_storage_zero_gradients(engine, stored->begin + mpd_shape_count(&engine->tensors[tensor].shape),
-                                   tensor + 1 < count ? stored->end : mpd_engine_layout(engine)->total);
-    }
-}
-
 const void *mpd_reduction_sum(const mpd_engine *engine, int bucket, mpd_dtype *dtype) {
-    const mpd_bucket place = mpd_engine_bucket(engine, bucket);
-    *dtype = mpd_engine_is_ordered(engine) ? MPD_FP32 : engine->plan.wire_dtype;
-    return mpd_engine_is_ordered(engine) ? engine->ordered_sum + place.shard_begin
-                                         : on_wire(engine, place.part_begin);
+    const mpd_collective reduction = reduction_of(engine, bucket);
+    *dtype = engine->sum ? MPD_FP32 : reduction.dtype;
+    return engine->sum ? engine->sum + engine->buckets[bucket].at.shard_begin : own_part(engine, &reduction);
 }
 
 /* The test for inf and NaN comes after the reduction, because a sum can overflow where no term does. */
 void mpd_reduction_finish(mpd_engine *engine) {
-    for (int bucket = 0; bucket < mpd_engine_layout(engine)->buckets; bucket++) {
+    const int buckets = mpd_engine_trained_buckets(engine);
+    for (int bucket = 0; bucket < buckets; bucket++) {
         mpd_gradient_norm_args args = {
-            .count = mpd_engine_bucket(engine, bucket).part_count,
+            .count = engine->buckets[bucket].at.part_count,
             .unscale = (float)(1 / engine->scaler.scale),
             .squares = &engine->tally->squares,
         };
         args.gradient = mpd_reduction_sum(engine, bucket, &args.dtype);
-        if (mpd_engine_is_ordered(engine))
-            add_received(engine, bucket, engine->step.rounds - 1);
-        else
-            join(engine, bucket);
+        while (engine->step.buckets_collected <= engine->step.buckets_sent - buckets + bucket)
+            collect_next(engine);
         mpd_engine_mark(engine, "gradient norm");
         engine->device->kernels->gradient_norm(engine->device, &args);
     }

@@ -2,24 +2,26 @@
  * weights are, so an owner folds its part in one order, and no rank receives more than a row a round. */
 #include "src/engine/internal.h"
 
-enum { ROWS_BESIDE_HISTORY = 3 };
-static const float rate = 0.1F; /* a micro-batch; PyTorch's momentum */
+enum { ROWS_BESIDE_HISTORY = 3 }; /* running, measured and received */
+static const float rate = 0.1F;   /* a micro-batch; PyTorch's momentum */
 
 static int64_t row_count(const mpd_engine *engine) {
-    return engine->plan.layouts[MPD_ROLE_BUFFER].total;
+    return engine->plan.roles[MPD_ROLE_BUFFER].total;
+}
+
+static float *running(const mpd_engine *engine) {
+    return engine->weights[MPD_ROLE_BUFFER].whole;
 }
 
 int64_t mpd_running_stats_bytes(const mpd_engine_plan *plan, int64_t most_passes) {
-    return 4 * plan->layouts[MPD_ROLE_BUFFER].total * (ROWS_BESIDE_HISTORY + most_passes);
+    return 4 * plan->roles[MPD_ROLE_BUFFER].total * (ROWS_BESIDE_HISTORY + most_passes);
 }
 
 void mpd_running_stats_allocate(mpd_engine *engine) {
     const int64_t row = row_count(engine);
-    float *rows =
-        mpd_engine_allocate(engine, mpd_running_stats_bytes(&engine->plan, engine->options.most_passes));
+    float *rows = mpd_engine_allocate(engine, 4 * row * (2 + engine->options.most_passes));
     if (rows)
-        engine->stats =
-            (mpd_running_stats){rows, rows + row, rows + 2 * row, rows + ROWS_BESIDE_HISTORY * row};
+        engine->stats = (mpd_running_stats){rows, rows + row, rows + 2 * row};
 }
 
 void mpd_running_stats_keep(mpd_engine *engine) {
@@ -44,7 +46,7 @@ static void exchange(mpd_engine *engine, mpd_collective_kind kind, void *row, in
 
 void mpd_running_stats_share(mpd_engine *engine) {
     if (row_count(engine) > 0)
-        exchange(engine, MPD_ALL_GATHER, engine->stats.running, 0);
+        exchange(engine, MPD_ALL_GATHER, running(engine), 0);
 }
 
 void mpd_running_stats_fold(mpd_engine *engine) {
@@ -54,7 +56,7 @@ void mpd_running_stats_fold(mpd_engine *engine) {
         const int senders = mpd_engine_senders(engine, round);
         exchange(engine, MPD_ALL_TO_ALL, stats->history + round * row, senders);
         const mpd_fold_args args = {senders, part, stats->received, rate,
-                                    stats->running + engine->rank * part};
+                                    running(engine) + engine->rank * part};
         mpd_engine_mark(engine, "update");
         engine->device->kernels->fold(engine->device, &args);
     }

@@ -103,26 +103,34 @@ static mpd_status restore_optimizer(mpd_engine *engine, mpd_checkpoint *checkpoi
     return MPD_OK;
 }
 
-/* Loads the stretches of slices between those that start from zero. */
-static mpd_status restore_slices(mpd_engine *engine, mpd_catalog *saved, mpd_error *error) {
+/* Loads the stretches of slices between those that the checkpoint does not hold. */
+static mpd_status restore_slices(mpd_engine *engine, mpd_catalog *saved, mpd_initializer *initializer,
+                                 void *context, mpd_error *error) {
     mpd_device *device = engine->device;
     const mpd_slice *stretch = engine->slices, *end = stretch + engine->slice_count;
-    for (const mpd_slice *slice = stretch; slice < end; slice++)
-        if (strcmp(slice->collection, MPD_WEIGHTS) != 0 &&
-            !has_saved_states(engine, saved, mpd_engine_slice_tensor(engine, slice))) {
+    for (const mpd_slice *slice = stretch; slice < end; slice++) {
+        const bool is_weights = strcmp(slice->collection, MPD_WEIGHTS) == 0;
+        if (is_weights ? !initializer || mpd_catalog_find(saved, MPD_WEIGHTS, slice->name)
+                       : has_saved_states(engine, saved, mpd_engine_slice_tensor(engine, slice)))
+            continue;
+        if (slice > stretch)
             MPD_TRY(mpd_catalog_load(saved, device, stretch, slice - stretch, error));
-            device->backend->fill(device, slice->values, 0, mpd_slice_bytes(slice));
-            stretch = slice + 1;
-        }
+        stretch = slice + 1;
+        if (is_weights)
+            MPD_TRY(mpd_engine_initialize_slice(engine, slice, initializer, context, error));
+        else
+            mpd_slice_zero(slice, device);
+    }
     return mpd_catalog_load(saved, device, stretch, end - stretch, error);
 }
 
-mpd_status mpd_engine_restore(mpd_engine *engine, mpd_checkpoint *checkpoint, int index, mpd_error *error) {
+mpd_status mpd_engine_restore(mpd_engine *engine, mpd_checkpoint *checkpoint, int index,
+                              mpd_initializer *initializer, void *context, mpd_error *error) {
     mpd_status status = restore_scaler(engine, checkpoint, index, error);
     if (status == MPD_OK)
         status = restore_optimizer(engine, checkpoint, index, error);
     if (status == MPD_OK)
-        status = restore_slices(engine, mpd_checkpoint_catalog(checkpoint), error);
+        status = restore_slices(engine, mpd_checkpoint_catalog(checkpoint), initializer, context, error);
     MPD_TRY(mpd_comm_agree(engine->comm, "loading the checkpoint", status, error));
     mpd_engine_publish(engine);
     return MPD_OK;

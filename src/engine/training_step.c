@@ -4,7 +4,7 @@
  *     reduce      the ranks sum the gradients by bucket, while backward goes on     reduction.c
  *     agree       one exchange: loss, gradient norm, overflow and failure           agreement.c
  *     update      each rank steps its shard of the master weights (ZeRO-1)          update.c
- *     all-gather  the rounded weights reach every rank, while forward goes on       resident.c
+ *     all-gather  the rounded weights reach every rank, while forward goes on       weights.c
  *
  * All ranks update or all skip, and the loss scale follows (scaler.c). */
 #include "src/engine/internal.h"
@@ -16,18 +16,18 @@ void mpd_engine_begin_step(mpd_engine *engine, const mpd_step *step) {
         .rounds = mpd_ceil_div(step->micro_batches, engine->ranks),
     };
     mpd_engine_clear_tally(engine);
-    mpd_reduction_clear_padding(engine);
 }
 
-/* Gradients accumulate on each rank and are reduced after its last pass, or in `ordered` mode after each. */
+/* Gradients accumulate on each rank and are reduced after its last pass, or else after each. */
 static mpd_engine_pass begin_pass(mpd_engine *engine, int64_t micro_batch) {
     mpd_step_progress *step = &engine->step;
-    const bool ordered = mpd_engine_is_ordered(engine);
+    const bool each_time = engine->plan.sums_on_owner;
     step->in_pass = true;
-    step->reduces = ordered || micro_batch + engine->ranks >= step->given.micro_batches;
+    step->reduces = each_time || micro_batch + engine->ranks >= step->given.micro_batches;
     return (mpd_engine_pass){
         .micro_batch = micro_batch,
-        .add_gradients = !ordered && step->round > 0,
+        .is_idle = step->is_idle,
+        .add_gradients = !each_time && step->round > 0,
         .reduces = step->reduces,
         .gradient_scale =
             (float)(engine->scaler.scale * step->lift / (double)mpd_max(step->given.targets, 1)),
@@ -44,22 +44,23 @@ static void end_round(mpd_engine *engine, bool reduces) {
 }
 
 bool mpd_engine_next_pass(mpd_engine *engine, mpd_engine_pass *pass) {
-    const mpd_step_progress *step = &engine->step;
+    mpd_step_progress *step = &engine->step;
     if (step->in_pass) {
         mpd_running_stats_keep(engine);
         end_round(engine, step->reduces);
     }
     const int64_t micro_batch = step->round * engine->ranks + engine->rank;
-    if (micro_batch < step->given.micro_batches) {
-        *pass = begin_pass(engine, micro_batch);
-        return true;
-    }
-    /* A rank without a micro-batch still takes part in the reduction. */
-    if (step->round < (mpd_engine_is_ordered(engine) ? step->rounds : 1)) {
-        mpd_storage_zero_gradients(engine, 0, mpd_engine_layout(engine)->total);
+    step->is_idle = micro_batch >= step->given.micro_batches;
+    if (step->is_idle && step->round >= (engine->plan.sums_on_owner ? step->rounds : 1))
+        return false;
+    /* A rank without a micro-batch still takes part in the reduction, and in the gathers of sharded weights.
+     */
+    if (step->is_idle && engine->options.comm.shard != MPD_SHARD_WEIGHTS) {
         end_round(engine, true);
+        return false;
     }
-    return false;
+    *pass = begin_pass(engine, micro_batch);
+    return true;
 }
 
 static bool is_overflow(mpd_outcome outcome) {

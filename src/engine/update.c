@@ -6,21 +6,27 @@ static bool step_alike(const mpd_stored_tensor *a, const mpd_stored_tensor *b) {
     return a->group == b->group && a->first_update == b->first_update;
 }
 
-/* Elements `begin` to `end` of the layout, which lie in this rank's part of the bucket. */
-static void update_run(mpd_engine *engine, const mpd_stored_tensor *tensor, int index, int64_t begin,
-                       int64_t end, double lr, float clip) {
-    const mpd_bucket bucket = mpd_engine_bucket(engine, index);
-    const int64_t in_part = begin - bucket.part_begin, in_shard = bucket.shard_begin + in_part;
+typedef struct {
+    int index;
+    mpd_fp32_state state; /* of this rank's part */
+} taken_bucket;
+
+/* Elements `begin` to `end`, which lie in this rank's part of the bucket. */
+static void update_run(mpd_engine *engine, const mpd_stored_tensor *tensor, const taken_bucket *taken,
+                       int64_t begin, int64_t end, double lr, float clip) {
+    const mpd_bucket bucket = engine->buckets[taken->index].at;
+    const int64_t in_part = begin - bucket.part_begin;
+    const mpd_dtype replica_dtype = engine->options.precision.dtype;
     mpd_dtype dtype;
-    const void *sum = mpd_reduction_sum(engine, index, &dtype);
+    const void *sum = mpd_reduction_sum(engine, taken->index, &dtype);
     const mpd_update_args args = {
         .gradient_dtype = dtype,
-        .replica_dtype = tensor->dtype,
+        .replica_dtype = replica_dtype,
         .count = end - begin,
         .gradient = mpd_element(sum, dtype, in_part),
-        .master = engine->masters + in_shard,
-        .replica = mpd_storage_weights(engine, MPD_ROLE_TRAINED, begin),
-        .decays = engine->decays + in_shard / MPD_BLOCK,
+        .master = taken->state.masters + in_part,
+        .replica = mpd_element(mpd_weights_own_part(engine, taken->index), replica_dtype, in_part),
+        .decays = engine->decays + (bucket.shard_begin + in_part) / MPD_BLOCK,
         .unscale = (float)(1 / engine->scaler.scale),
         .clip = clip,
         .lr = (float)(lr * tensor->settings.lr_factor),
@@ -30,7 +36,7 @@ static void update_run(mpd_engine *engine, const mpd_stored_tensor *tensor, int 
     mpd_optimizer_step step = {&engine->options.optimizer, engine->updates - tensor->first_update,
                                .args = args};
     for (int i = 0; i < tensor->settings.state_count; i++)
-        step.states[i] = engine->states[i] + in_shard;
+        step.states[i] = taken->state.states[i] + in_part;
     mpd_engine_mark(engine, "update");
     tensor->settings.optimizer->step(engine->device, &step);
 }
@@ -41,17 +47,20 @@ void mpd_engine_update(mpd_engine *engine, double lr, double norm) {
     const float clip = limit > 0 && norm > limit ? (float)(limit / norm) : 1;
     const mpd_stored_tensor *tensor = &engine->stored[mpd_engine_trained_count(engine) - 1];
     engine->updates++;
-    for (int index = mpd_engine_layout(engine)->buckets - 1; index >= 0; index--) {
-        const mpd_bucket bucket = mpd_engine_bucket(engine, index);
+    mpd_gathering_forget(engine, MPD_ROLE_TRAINED);
+    for (int index = mpd_engine_trained_buckets(engine) - 1; index >= 0; index--) {
+        const mpd_bucket bucket = engine->buckets[index].at;
+        const taken_bucket taken = {index, mpd_state_take(engine, index)};
         for (int64_t end = bucket.part_begin + bucket.part_count; end > bucket.part_begin;) {
             while (tensor->begin >= end)
                 tensor--;
             while (tensor->begin > bucket.part_begin && step_alike(tensor, tensor - 1))
                 tensor--;
             const int64_t begin = mpd_max(tensor->begin, bucket.part_begin);
-            update_run(engine, tensor, index, begin, end, lr, clip);
+            update_run(engine, tensor, &taken, begin, end, lr, clip);
             end = begin;
         }
-        mpd_storage_share(engine, index);
+        mpd_weights_share(engine, index);
+        mpd_state_put_back(engine, index);
     }
 }

@@ -22,11 +22,12 @@ static mpd_status find_culprits(mpd_engine *engine, bool is_wrong, culprits *fou
 
 static mpd_status compare_replicas(mpd_engine *engine, int64_t *hash, bool *equal, mpd_error *error) {
     const mpd_tally *tally = &engine->pinned->tally;
-    mpd_storage_hash(engine, MPD_ROLE_TRAINED, &engine->tally->replica_hash);
-    mpd_storage_hash(engine, MPD_ROLE_FROZEN, &engine->tally->frozen_hash);
+    mpd_weights_hash(engine, MPD_ROLE_TRAINED, &engine->tally->replica_hash);
+    mpd_weights_hash(engine, MPD_ROLE_FROZEN, &engine->tally->frozen_hash);
     MPD_TRY(
         mpd_comm_agree(engine->comm, "hashing the replicas", mpd_engine_read_tally(engine, error), error));
-    *hash = (int64_t)((tally->replica_hash + tally->frozen_hash) >> 1);
+    const bool is_sharded = engine->options.comm.shard == MPD_SHARD_WEIGHTS;
+    *hash = (int64_t)((tally->replica_hash + (is_sharded ? 0 : tally->frozen_hash)) >> 1);
     int64_t extremes[] = {*hash, -*hash};
     MPD_TRY(mpd_comm_reduce(engine->comm, what, extremes, 0, 2, error));
     *equal = extremes[0] == -extremes[1];
@@ -37,7 +38,7 @@ static mpd_status compare_replicas(mpd_engine *engine, int64_t *hash, bool *equa
 static mpd_status check_frozen(mpd_engine *engine, mpd_error *error) {
     const mpd_tally *tally = &engine->pinned->tally;
     culprits wrong = {0};
-    if (engine->plan.layouts[MPD_ROLE_FROZEN].buckets > 0)
+    if (engine->plan.roles[MPD_ROLE_FROZEN].total > 0)
         MPD_TRY(find_culprits(engine, tally->frozen_hash != tally->published_hash, &wrong, error));
     engine->frozen_changed = wrong.count > 0;
     if (!engine->frozen_changed)
@@ -58,7 +59,7 @@ mpd_status mpd_engine_verify(mpd_engine *engine, const mpd_notices *notices, mpd
         return MPD_OK;
     /* The rebuilt replica tells who was wrong, even where two ranks leave no majority. */
     mpd_running_stats_share(engine);
-    mpd_storage_rebuild_replica(engine);
+    mpd_weights_rebuild(engine);
     MPD_TRY(compare_replicas(engine, &after, &equal, error));
     if (!equal)
         return MPD_FAIL(

@@ -70,6 +70,17 @@ static int by_role_and_number(const void *left, const void *right) {
                                             : a->number - b->number;
 }
 
+/* Fills in what the storage has to know, once the users are known. */
+static void describe_tensor(const mpd_graph_options *options, mpd_parameter *parameter) {
+    mpd_tensor *tensor = &parameter->tensor;
+    if (!parameter->first_user && !options->predicts && tensor->role < MPD_ROLE_FROZEN)
+        tensor->role = MPD_ROLE_FROZEN;
+    tensor->unit = parameter->first_user ? parameter->first_user->unit : MPD_NONE;
+    tensor->is_shared = parameter->first_user && parameter->last_user->unit != tensor->unit;
+    tensor->is_unsaved = tensor->role == MPD_ROLE_FROZEN && options->is_unsaved &&
+                         options->is_unsaved(options->context, tensor);
+}
+
 /* Backward finishes a parameter at its first user, so the numbers run against the first users' order. */
 static void number_parameters(mpd_graph *graph) {
     const mpd_list *all = &graph->parameters;
@@ -90,8 +101,7 @@ static void number_parameters(mpd_graph *graph) {
         mpd_parameter *parameter = all->items[i];
         if (!parameter->first_user)
             parameter->number = --next;
-        if (!parameter->first_user && !graph->options.predicts && parameter->tensor.role < MPD_ROLE_FROZEN)
-            parameter->tensor.role = MPD_ROLE_FROZEN;
+        describe_tensor(&graph->options, parameter);
         for (int role = (int)parameter->tensor.role + 1; role <= MPD_ROLES; role++)
             graph->role_starts[role]++;
     }

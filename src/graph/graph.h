@@ -1,7 +1,7 @@
 /* A model as a static graph of coarse ops. Build it with ops.h, plan it, bind memory to it, and run it.
  *
  * The graph owns no device memory. Its activations lie in one arena, and its parameters wherever the caller
- * keeps them. Nothing here is collective, and a run allocates nothing. */
+ * keeps them. Nothing here is collective unless the storage is, and a run allocates nothing. */
 #ifndef MPD_GRAPH_H
 #define MPD_GRAPH_H
 
@@ -16,18 +16,29 @@ typedef struct mpd_graph mpd_graph;
 #define MPD_POSITIONS "positions" /* a row's place in its record, below `longest_record` */
 #define MPD_VISIBLE "visible"     /* the first and the last row of its sample that it may attend to */
 
+/* A batch in which only some rows have a target may list those, so that no logits are computed for the rest.
+ * This int32 field has a width of 3. For the n rows of all samples together, it holds three lists of n
+ * places:
+ *   - the numbers of the `listed_rows` rows, which are fewer than n, and of which the last may be filler;
+ *   - their targets;
+ *   - for each of the n rows, its place in the first list, or `listed_rows` if it has no target. */
+#define MPD_TARGET_ROWS "target_rows"
+
 typedef struct {
     mpd_dtype dtype;
     mpd_batch_spec batch;
     int64_t longest_record; /* in rows, if the batch packs records; its axis may be longer */
+    bool lists_targets;     /* the batch has MPD_TARGET_ROWS */
     uint64_t seed;          /* of the first weights, dropout and noise */
     bool recompute;         /* keep only what passes between units, and run each again for its backward */
     bool unfused;           /* run every op as the model names it */
     bool predicts;  /* for mpd_graph_predict alone: the loss becomes the prediction that it would judge */
     bool generates; /* it predicts for one sample, and keeps that sample's past in a KV cache */
-    int64_t logit_bytes;                                        /* what a chunk of logits may take */
-    bool (*is_frozen)(const void *context, const char *tensor); /* or NULL, for none */
-    const void *context;
+    int64_t logit_bytes; /* what a chunk of logits may take */
+    bool (*is_frozen)(const void *context,
+                      const mpd_tensor *tensor); /* by its name and shape; NULL for none */
+    bool (*is_unsaved)(const void *context, const mpd_tensor *tensor); /* the same, among the frozen ones */
+    const void *context; /* of those two, until it is finished */
 } mpd_graph_options;
 
 typedef enum { MPD_INIT_CONSTANT, MPD_INIT_NORMAL, MPD_INIT_UNIFORM } mpd_init_kind;
@@ -39,18 +50,29 @@ typedef struct {
 
 /* Where the parameters lie, by their numbers. The graph runs in units, of about a block each. In a unit's
  * forward or backward it acquires a parameter once, before its first use, and releases it at the end. It
- * keeps no address beyond the call that ends its use. */
+ * keeps no address beyond the call that ends its use. Before a unit runs, it says which weights it expects to
+ * acquire in that unit and then in the next. */
 typedef struct {
     void *context;
     const void *(*acquire_weights)(void *context, int parameter);
-    void (*release_weights)(void *context, int parameter);   /* may be NULL, as may the last */
     float *(*gradient_buffer)(void *context, int parameter); /* of a trained one or a buffer, in training */
+    /* The rest may be NULL. */
+    void (*expect_weights)(void *context, int parameter);
+    void (*release_weights)(void *context, int parameter);
     void (*gradient_done)(void *context, int parameter); /* after this pass's last write to a trained one's */
+    mpd_status (*wait)(void *context, mpd_error *error); /* for weights that come from other ranks */
 } mpd_storage;
+
+/* Blocks until the passes so far have run. If they wait for other ranks, so does this, with the deadline. */
+static inline mpd_status mpd_storage_wait(const mpd_storage *storage, mpd_device *device, mpd_error *error) {
+    return storage->wait ? storage->wait(storage->context, error)
+                         : mpd_device_finish(device, MPD_STREAM_COMPUTE, error);
+}
 
 enum { MPD_MAX_METRICS = 8 };
 
-/* One run over a micro-batch. Pointers are device memory. */
+/* One run over a micro-batch. Pointers are device memory. A pass without samples is idle: it launches
+ * nothing, but makes the same calls to the storage, which may be collective. */
 typedef struct {
     mpd_batch batch;
     mpd_storage storage;

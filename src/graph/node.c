@@ -117,9 +117,9 @@ mpd_parameter *mpd_parameter_add(mpd_graph *graph, const char *name, const char 
     mpd_parameter *added = append(graph, &graph->parameters, sizeof *added, &graph->spare_parameter);
     mpd_tensor *tensor = &added->tensor;
     scoped_name(graph, name, suffix, tensor->name);
-    added->init = init;
-    added->matches_freeze = options->is_frozen && options->is_frozen(options->context, tensor->name);
     tensor->shape = shape;
+    added->init = init;
+    added->matches_freeze = options->is_frozen && options->is_frozen(options->context, tensor);
     tensor->role = graph->borrows          ? MPD_ROLE_BORROWED
                    : added->matches_freeze ? MPD_ROLE_FROZEN
                                            : MPD_ROLE_TRAINED;
@@ -233,6 +233,20 @@ void mpd_call_axpy(const mpd_call *call, const mpd_value *like, double factor, c
     const mpd_axpy_args args = {
         like->dtype, mpd_call_rows(call, like), width, (float)factor, x, y, out, width, width, width};
     call->device->kernels->axpy(call->device, &args);
+}
+
+void mpd_call_drop(const mpd_call *call, const void *from, void *to) {
+    const mpd_value *x = call->node->in[0];
+    const mpd_dropout_args args = {
+        .dtype = x->dtype,
+        .samples = call->pass->batch.samples,
+        .length = mpd_call_length(call, x),
+        .width = x->width,
+        .dropout = mpd_call_dropout(call),
+        .x = from,
+        .out = to,
+    };
+    call->device->kernels->dropout(call->device, &args);
 }
 
 void mpd_call_sum_rows(const mpd_call *call, int slot, int64_t rows, int64_t width, const void *d_y) {

@@ -5,7 +5,7 @@
 
 #include "src/graph/ops.h"
 
-enum { MPD_MAX_INPUTS = 3, MPD_MAX_OUTPUTS = 5, MPD_MAX_PARAMETERS = 4, MPD_NONE = -1 };
+enum { MPD_MAX_INPUTS = 3, MPD_MAX_OUTPUTS = 6, MPD_MAX_PARAMETERS = 4, MPD_NONE = -1 };
 
 typedef struct mpd_node mpd_node;
 
@@ -66,6 +66,7 @@ typedef enum {
     MPD_OP_DROPOUT,
     MPD_OP_ACTIVATION,
     MPD_OP_LINEAR,
+    MPD_OP_ADAPTED, /* a linear layer with LoRA's adapter */
     MPD_OP_NORM,
     MPD_OP_BATCH_NORM,
     MPD_OP_VIEW,   /* its output is its input's buffer */
@@ -115,7 +116,10 @@ struct mpd_node {
     mpd_activation derivative; /* of the activation that made input 0, if this node applies it */
     bool couples_samples, is_removed;
     union {
-        mpd_linear_spec linear;
+        struct {
+            mpd_linear_spec linear;
+            double adapter_scale;
+        };
         mpd_norm_spec norm;
         mpd_attention_spec attention;
         mpd_batch_norm_spec batch_norm;
@@ -131,6 +135,7 @@ struct mpd_node {
         struct {
             double weight;
             int metric, accuracy; /* or MPD_NONE */
+            int target_rows;      /* the field, or MPD_NONE */
             bool label;
         } loss;
     } spec;
@@ -277,6 +282,9 @@ static inline void mpd_call_copy(const mpd_call *call, void *to, const void *fro
 /* out = factor * x + y, all shaped like the value. y may be NULL, and out may be x or y. */
 void mpd_call_axpy(const mpd_call *call, const mpd_value *like, double factor, const void *x, const void *y,
                    void *out);
+
+/* Applies the node's dropout to something shaped like input 0. `to` may be `from`. */
+void mpd_call_drop(const mpd_call *call, const void *from, void *to);
 
 /* If the parameter in this slot is trained, its gradient is the sum of the rows of d_y. */
 void mpd_call_sum_rows(const mpd_call *call, int slot, int64_t rows, int64_t width, const void *d_y);

@@ -90,8 +90,22 @@ static mpd_projection all_rows(const mpd_call *call) {
     return (mpd_projection){0, mpd_call_rows(call, call->node->in[0]), spec->width, spec->inputs_first};
 }
 
-static void linear_forward(const mpd_call *call) {
-    mpd_matmul_args product = mpd_projection_product(call, all_rows(call));
+/* A weight in nf4 is unpacked into scratch for each use, so only one layer's exists at a time. */
+static mpd_call with_plain_weight(const mpd_call *call) {
+    mpd_call plain = *call;
+    const mpd_dequantize_args args = {call->options->dtype,
+                                      mpd_shape_count(&call->node->parameters[0]->tensor.shape),
+                                      call->weights[0], call->out[MPD_LINEAR_DEQUANTIZED]};
+    if (args.to) {
+        call->device->kernels->dequantize(call->device, &args);
+        plain.weights[0] = args.to;
+    }
+    return plain;
+}
+
+void mpd_linear_forward(const mpd_call *call) {
+    const mpd_call plain = with_plain_weight(call);
+    mpd_matmul_args product = mpd_projection_product(&plain, all_rows(call));
     product.bias = call->weights[1];
     product.out_dtype = product.dtype;
     product.out = call->out[0];
@@ -100,12 +114,14 @@ static void linear_forward(const mpd_call *call) {
     call->device->kernels->matmul(call->device, &product);
 }
 
-static void linear_backward(const mpd_call *call) {
-    mpd_projection_backward(call, all_rows(call), call->d_out[0], call->node->spec.linear.width);
+void mpd_linear_backward(const mpd_call *call) {
+    const mpd_call plain = call->d_in[0] ? with_plain_weight(call) : *call;
+    mpd_projection_backward(&plain, all_rows(call), call->d_out[0], call->node->spec.linear.width);
 }
 
 mpd_value *mpd_op_linear(mpd_graph *graph, const char *name, mpd_value *x, mpd_linear_spec spec) {
-    static const mpd_op op = {"linear", "linear backward", linear_forward, linear_backward, MPD_OP_LINEAR};
+    static const mpd_op op = {"linear", "linear backward", mpd_linear_forward, mpd_linear_backward,
+                              MPD_OP_LINEAR};
     mpd_node *node = mpd_node_add(graph, &op, name);
     node->spec.linear = spec;
     mpd_projection_read(graph, node, x, spec.width, MPD_KEPT_FOR_WEIGHT);

@@ -2,7 +2,7 @@
  */
 #include "src/graph/projection.h"
 
-enum { LOSSES, CORRECT, LOGITS };
+enum { LOSSES, CORRECT, LOGITS, LISTED };
 enum { CHUNK_MULTIPLE = 64 };
 
 static int metric_named(mpd_graph *graph, const char *name) {
@@ -23,6 +23,7 @@ static mpd_node *add_loss(mpd_graph *graph, const mpd_op *op, mpd_loss_spec spec
                           int64_t width) {
     mpd_node *node = mpd_node_add(graph, op, NULL);
     node->spec.loss.weight = spec.weight;
+    node->spec.loss.target_rows = MPD_NONE;
     node->spec.loss.metric = metric_named(graph, spec.metric);
     mpd_node_write(graph, node, LOSSES, mpd_floats(rows, width), MPD_SCRATCH);
     return node;
@@ -32,18 +33,30 @@ static float gradient_scale(const mpd_call *call) {
     return call->pass->gradient_scale * (float)call->node->spec.loss.weight;
 }
 
+/* A probe looks at every row's loss, so it needs them all. */
+static bool takes_listed_rows(const mpd_call *call) {
+    return call->node->spec.loss.target_rows != MPD_NONE && call->pass->batch.listed_rows > 0 &&
+           !call->pass->probe;
+}
+
+static int64_t loss_count(const mpd_call *call) {
+    return takes_listed_rows(call) ? call->pass->batch.listed_rows
+                                   : mpd_call_count(call, call->node->out[LOSSES]);
+}
+
 static void add_up(const mpd_call *call, int slot, mpd_exact_sum *sum) {
-    const mpd_sum_args args = {mpd_call_count(call, call->node->out[slot]), call->out[slot], sum};
-    call->device->kernels->sum(call->device, &args);
+    call->device->kernels->sum(call->device, &(mpd_sum_args){loss_count(call), call->out[slot], sum});
 }
 
 static void report_losses(const mpd_call *call) {
     const mpd_node *node = call->node;
+    const mpd_convert_args weighting = {MPD_FP32,          MPD_FP32,
+                                        loss_count(call),  call->out[LOSSES],
+                                        call->out[LOSSES], .factor = (float)node->spec.loss.weight};
     if (call->pass->metrics && node->spec.loss.metric != MPD_NONE)
         add_up(call, LOSSES, call->pass->metrics + node->spec.loss.metric);
     if (node->spec.loss.weight != 1)
-        mpd_call_axpy(call, node->out[LOSSES], node->spec.loss.weight, call->out[LOSSES], NULL,
-                      call->out[LOSSES]);
+        call->device->kernels->convert(call->device, &weighting);
     add_up(call, LOSSES, call->pass->loss);
 }
 
@@ -137,7 +150,8 @@ static bool counts_correct(const mpd_call *call) {
     return call->pass->metrics && call->node->spec.loss.accuracy != MPD_NONE;
 }
 
-static void cross_entropy_chunk(const mpd_call *call, mpd_projection part, bool backward) {
+static void cross_entropy_chunk(const mpd_call *call, mpd_projection part, const int32_t *targets,
+                                bool backward) {
     compute_logits(call, mpd_projection_product(call, part), call->out[LOGITS]);
     const mpd_cross_entropy_args args = {
         .dtype = call->options->dtype,
@@ -145,7 +159,7 @@ static void cross_entropy_chunk(const mpd_call *call, mpd_projection part, bool 
         .classes = call->node->parameters[0]->tensor.shape.sizes[0],
         .stride = part.width,
         .logits = call->out[LOGITS],
-        .targets = (const int32_t *)mpd_call_field(call) + part.first_row,
+        .targets = targets + part.first_row,
         .backward = backward,
         .gradient_scale = gradient_scale(call),
         .losses = (float *)call->out[LOSSES] + part.first_row,
@@ -157,17 +171,50 @@ static void cross_entropy_chunk(const mpd_call *call, mpd_projection part, bool 
 }
 
 /* Each chunk goes forward and backward in turn, so the logits of all rows never exist at once. */
-static void cross_entropy(const mpd_call *call, bool backward) {
+static void cross_entropy_rows(const mpd_call *call, const int32_t *targets, bool backward) {
     const mpd_value *logits = call->node->out[LOGITS];
-    const int64_t rows = mpd_call_rows(call, call->node->in[0]);
+    const int64_t rows = loss_count(call);
     const int64_t even_rows = mpd_ceil_div(rows, mpd_ceil_div(rows, logits->row_limit));
     const int64_t chunk = mpd_round_up(even_rows, CHUNK_MULTIPLE);
     for (int64_t row = 0; row < rows; row += chunk)
         cross_entropy_chunk(call, (mpd_projection){row, mpd_min(chunk, rows - row), logits->width, false},
-                            backward);
+                            targets, backward);
     report_losses(call);
     if (counts_correct(call))
         add_up(call, CORRECT, call->pass->metrics + call->node->spec.loss.accuracy);
+}
+
+/* Picking rows by their numbers is what an embedding does. */
+static void pick_rows(const mpd_call *call, const int32_t *numbers, int64_t count, const void *from,
+                      void *to) {
+    const mpd_embedding_args args = {
+        call->options->dtype, 1, count, call->node->in[0]->width, numbers, from, .out = to};
+    call->device->kernels->embedding(call->device, &args);
+}
+
+/* The listed rows are copied together, and their gradients replace them there chunk by chunk. A row of zeros
+ * after them is the gradient of all the others. */
+static void cross_entropy_listed(const mpd_call *call, bool backward) {
+    const int32_t *lists = call->pass->batch.fields[call->node->spec.loss.target_rows];
+    const mpd_value *x = call->node->in[0];
+    const int64_t rows = mpd_call_rows(call, x), listed = call->pass->batch.listed_rows;
+    mpd_call dense = *call;
+    dense.in[0] = call->out[LISTED];
+    dense.d_in[0] = call->d_in[0] ? call->out[LISTED] : NULL;
+    pick_rows(call, lists, listed, call->in[0], dense.in[0]);
+    cross_entropy_rows(&dense, lists + rows, backward);
+    if (!dense.d_in[0])
+        return;
+    call->device->backend->fill(call->device, mpd_element(dense.d_in[0], x->dtype, listed * x->width), 0,
+                                x->width * mpd_dtype_bytes(x->dtype));
+    pick_rows(call, lists + 2 * rows, rows, dense.d_in[0], call->d_in[0]);
+}
+
+static void cross_entropy(const mpd_call *call, bool backward) {
+    if (takes_listed_rows(call))
+        cross_entropy_listed(call, backward);
+    else
+        cross_entropy_rows(call, mpd_call_field(call), backward);
 }
 
 static void cross_entropy_forward(const mpd_call *call) {
@@ -200,6 +247,15 @@ static void project_onto(mpd_graph *graph, mpd_node *node, mpd_value *x, mpd_par
     node->parameters[1]->tensor.padding = padded_classes(table) - classes;
 }
 
+/* The gradient is then copied to its place, so it can neither add to another nor take a derivative. At least
+ * one row is not listed, which leaves room for the zeros. */
+static void read_target_rows(mpd_graph *graph, mpd_node *node, mpd_value *x) {
+    mpd_node_read_rows(graph, node, MPD_TARGET_ROWS, MPD_FIELD_INT32, x->rows, 3);
+    node->spec.loss.target_rows = node->field;
+    mpd_node_read(node, 0, x, MPD_KEPT | MPD_OPTIONAL);
+    mpd_node_write(graph, node, LISTED, mpd_rows_like(x, x->width), MPD_SCRATCH);
+}
+
 void mpd_op_cross_entropy(mpd_graph *graph, mpd_value *x, mpd_parameter *table, const char *bias_name,
                           mpd_loss_spec spec) {
     static const mpd_op loss = {"logits and loss", "logits and loss", cross_entropy_forward,
@@ -220,6 +276,8 @@ void mpd_op_cross_entropy(mpd_graph *graph, mpd_value *x, mpd_parameter *table, 
     mpd_node *node = add_loss(graph, &loss, spec, x->rows, 1);
     node->spec.loss.accuracy = metric_named(graph, spec.accuracy);
     project_onto(graph, node, x, table, bias_name);
+    if (graph->options.lists_targets)
+        read_target_rows(graph, node, x);
     mpd_node_read_rows(graph, node, spec.targets, MPD_FIELD_INT32, x->rows, 1);
     logits.row_limit =
         mpd_max(1, graph->options.logit_bytes / (4 * logits.width * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE;

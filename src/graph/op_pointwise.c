@@ -65,26 +65,12 @@ mpd_value *mpd_op_glu(mpd_graph *graph, mpd_value *gate, mpd_value *up, mpd_gati
     return mpd_node_write(graph, node, 0, mpd_rows_like(gate, gate->width), 0);
 }
 
-static void drop(const mpd_call *call, const void *from, void *to) {
-    const mpd_value *x = call->node->in[0];
-    const mpd_dropout_args args = {
-        .dtype = x->dtype,
-        .samples = call->pass->batch.samples,
-        .length = mpd_call_length(call, x),
-        .width = x->width,
-        .dropout = mpd_call_dropout(call),
-        .x = from,
-        .out = to,
-    };
-    call->device->kernels->dropout(call->device, &args);
-}
-
 static void dropout_forward(const mpd_call *call) {
-    drop(call, call->in[0], call->out[0]);
+    mpd_call_drop(call, call->in[0], call->out[0]);
 }
 
 static void dropout_backward(const mpd_call *call) {
-    drop(call, call->d_out[0], call->d_in[0]);
+    mpd_call_drop(call, call->d_out[0], call->d_in[0]);
 }
 
 mpd_value *mpd_op_dropout(mpd_graph *graph, const char *name, mpd_value *x, double probability) {

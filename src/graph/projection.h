@@ -21,4 +21,11 @@ mpd_matmul_args mpd_projection_product(const mpd_call *call, mpd_projection part
 /* From the part's d_y. Parts after the first add to the parameters' gradients. */
 void mpd_projection_backward(const mpd_call *call, mpd_projection part, const void *d_y, int64_t d_y_stride);
 
+/* ---- A linear layer's node ---- */
+
+enum { MPD_LINEAR_DEQUANTIZED = 2 }; /* the output slot for its weight, if that is stored in nf4 */
+
+void mpd_linear_forward(const mpd_call *call);
+void mpd_linear_backward(const mpd_call *call);
+
 #endif

@@ -82,7 +82,7 @@ static void count_exponents(const mpd_call *call) {
 
 static void run_labelled(const mpd_call *call, const char *label, void (*function)(const mpd_call *)) {
     const mpd_backend *backend = call->device->backend;
-    if (!function)
+    if (!function || call->pass->batch.samples == 0)
         return;
     mpd_timeline_mark(call->pass->timeline, label);
     if (backend->range_push)
@@ -101,10 +101,14 @@ static void run_forward(mpd_call *call, bool writes_statistics) {
         probe_output(call);
 }
 
+static bool reads_weights(const mpd_node *node, mpd_action action) {
+    return action == MPD_BACKWARD ? node->op->kind != MPD_OP_LOOKUP : action != MPD_SUM_GRADIENTS;
+}
+
 static void run_backward(mpd_call *call) {
     const mpd_node *node = call->node;
     const mpd_storage *storage = &call->pass->storage;
-    if (node->op->kind != MPD_OP_LOOKUP)
+    if (reads_weights(node, MPD_BACKWARD))
         acquire_weights(call);
     find_gradients(call, MPD_ROLE_TRAINED);
     if (call->pass->exponents && call->d_out[0])
@@ -119,6 +123,8 @@ static void run_instruction(const mpd_graph *graph, const mpd_schedule *schedule
                             const mpd_instruction *instruction, const mpd_pass *pass) {
     mpd_call call = prepare_call(graph, schedule, instruction, pass);
     if (instruction->action == MPD_SUM_GRADIENTS) {
+        if (pass->batch.samples == 0)
+            return;
         mpd_timeline_mark(pass->timeline, "gradient sum");
         mpd_call_axpy(&call, schedule->contents[instruction->out[0]], 1, call.in[0], call.in[1], call.out[0]);
     } else if (instruction->action == MPD_BACKWARD) {
@@ -128,15 +134,35 @@ static void run_instruction(const mpd_graph *graph, const mpd_schedule *schedule
     }
 }
 
+/* Instructions [first, end). */
+typedef struct {
+    const mpd_instruction *first, *end;
+} unit;
+
 /* The last unit's backward follows its forward at once, so it holds its weights through both. */
+static unit unit_from(const mpd_schedule *schedule, const mpd_instruction *first) {
+    const mpd_instruction *end = first;
+    while (end < schedule->instructions + schedule->instruction_count && end->node->unit == first->node->unit)
+        end++;
+    return (unit){first, end};
+}
+
+static void expect_weights(unit coming, const mpd_storage *storage) {
+    for (const mpd_instruction *at = coming.first; at < coming.end && storage->expect_weights; at++)
+        for (int slot = 0; slot < MPD_MAX_PARAMETERS; slot++)
+            if (at->node->parameters[slot] && reads_weights(at->node, at->action))
+                storage->expect_weights(storage->context, at->node->parameters[slot]->number);
+}
+
 static void run_schedule(const mpd_graph *graph, const mpd_schedule *schedule, const mpd_pass *pass) {
-    const mpd_instruction *next = schedule->instructions, *end = next + schedule->instruction_count;
-    while (next < end) {
-        const mpd_instruction *first = next;
-        for (; next < end && next->node->unit == first->node->unit; next++)
-            run_instruction(graph, schedule, next, pass);
-        for (; first < next; first++)
-            release_weights(first->node, &pass->storage);
+    for (unit now = unit_from(schedule, schedule->instructions), next; now.first < now.end; now = next) {
+        next = unit_from(schedule, now.end);
+        expect_weights(now, &pass->storage);
+        expect_weights(next, &pass->storage);
+        for (const mpd_instruction *at = now.first; at < now.end; at++)
+            run_instruction(graph, schedule, at, pass);
+        for (const mpd_instruction *at = now.first; at < now.end; at++)
+            release_weights(at->node, &pass->storage);
     }
 }
 

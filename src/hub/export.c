@@ -4,7 +4,10 @@
 #include "src/base/json_file.h"
 #include "src/checkpoint/run_files.h"
 #include "src/checkpoint/safetensors.h"
+#include "src/hub/merge.h"
+#include "src/hub/peft.h"
 #include "src/hub/tokenizer_files.h"
+#include "src/models/lora.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -19,10 +22,12 @@ enum { CHUNK_ELEMENTS = 1 << 18 };
 typedef struct {
     mpd_saved_model *source;
     const mpd_export_options *options;
-    char scratch[PATH_MAX], weights[PATH_MAX + sizeof MPD_HF_WEIGHTS_FILE];
+    char scratch[PATH_MAX], weights[PATH_MAX + sizeof MPD_PEFT_WEIGHTS_FILE];
+    mpd_hf_model model; /* without adapters */
+    mpd_merger merger;
     const mpd_hf_mapping *mapping;
     mpd_hf_tensors tensors;
-    json_t *config;
+    json_t *config, *adapter_config;
     float *chunk;
     uint16_t *halves;
     int descriptor;
@@ -95,9 +100,11 @@ static mpd_status write_tensor(exporter *job, const mpd_hf_tensor *tensor, mpd_e
         const int64_t part = mpd_min(count - done, CHUNK_ELEMENTS);
         if (is_absent_bias)
             memset(job->chunk, 0, (size_t)part * sizeof *job->chunk);
+        else if (job->options->adapter)
+            MPD_TRY(mpd_saved_model_read_as(job->source, tensor->name, true, done, part, job->chunk, error));
         else
-            MPD_TRY(mpd_saved_model_read_as(job->source, tensor->name, job->mapping != NULL, done, part,
-                                            job->chunk, error));
+            MPD_TRY(mpd_merger_read(&job->merger, tensor->name, job->mapping != NULL, done, part, job->chunk,
+                                    error));
         if (dtype != MPD_FP32)
             MPD_TRY(narrow(job, tensor->name, part, error));
         const void *data = dtype == MPD_FP32 ? (const void *)job->chunk : job->halves;
@@ -108,13 +115,13 @@ static mpd_status write_tensor(exporter *job, const mpd_hf_tensor *tensor, mpd_e
 
 /* With this, the export is validated on the samples that its run held out, and spells prompts as the run did.
  * Paths and file times stay behind. */
-static void add_history(const mpd_saved_model *source, mpd_safetensors_builder *builder) {
+static json_t *data_history(const mpd_saved_model *source) {
     static const char *const keys[] = {"data.valid_fraction", "data.date",     "data.prompt",
                                        "data.response",       "data.system",   "data.messages",
                                        "data.text",           "data.template", "data.separate_documents"};
     const json_t *saved = mpd_saved_model_state(source, NULL, "data");
     if (!saved)
-        return;
+        return json_object();
     json_t *data = json_deep_copy(saved), *config = json_object();
     json_object_del(data, "train_whole");
     json_object_del(data, "valid_whole");
@@ -124,10 +131,22 @@ static void add_history(const mpd_saved_model *source, mpd_safetensors_builder *
     const char *template = json_string_value(json_object_get(config, "data.template"));
     if (template && strchr(template, '/'))
         json_object_del(config, "data.template");
-    json_t *history = json_pack("{s:o, s:o}", "data", data, "config", config);
-    char *text = mpd_json_dump(history, JSON_COMPACT);
-    mpd_safetensors_annotate(builder, MPD_HF_HISTORY_KEY, text);
-    free(text);
+    return json_pack("{s:o, s:o}", "data", data, "config", config);
+}
+
+/* A PEFT folder has no config.json, so it remembers here what may differ from its base. */
+static void add_history(const exporter *job, mpd_safetensors_builder *builder) {
+    json_t *history = data_history(job->source);
+    if (job->options->adapter)
+        history =
+            mpd_hf_with(history, json_pack("{s:o, s:b, s:O*}", "model",
+                                           mpd_config_model_to_json(mpd_saved_model_config(job->source)),
+                                           "bytes", job->model.bytes, "classes", job->model.classes));
+    if (!history || json_object_size(history) > 0) {
+        char *text = mpd_json_dump(history, JSON_COMPACT);
+        mpd_safetensors_annotate(builder, MPD_HF_HISTORY_KEY, text);
+        free(text);
+    }
     json_decref(history);
 }
 
@@ -147,7 +166,7 @@ static void add_counters(const exporter *job, mpd_safetensors_builder *builder) 
 
 static mpd_status write_header(exporter *job, mpd_error *error) {
     mpd_safetensors_builder builder = {0};
-    add_history(job->source, &builder);
+    add_history(job, &builder);
     add_counters(job, &builder);
     const int64_t counter_bytes = builder.data_bytes;
     for (int64_t i = 0; i < job->tensors.count; i++)
@@ -165,7 +184,8 @@ static mpd_status write_header(exporter *job, mpd_error *error) {
 }
 
 static mpd_status write_weights(exporter *job, mpd_error *error) {
-    snprintf(job->weights, sizeof job->weights, "%s/" MPD_HF_WEIGHTS_FILE, job->scratch);
+    snprintf(job->weights, sizeof job->weights, "%s/%s", job->scratch,
+             job->options->adapter ? MPD_PEFT_WEIGHTS_FILE : MPD_HF_WEIGHTS_FILE);
     job->descriptor = open(job->weights, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (job->descriptor < 0)
         return MPD_FAIL(error, MPD_FAILED, "cannot create %s: %s", job->weights, strerror(errno));
@@ -178,8 +198,12 @@ static mpd_status write_weights(exporter *job, mpd_error *error) {
     return status;
 }
 
+static bool is_config(const struct dirent *entry) {
+    return strcmp(entry->d_name, MPD_HF_CONFIG_FILE) == 0 || strcmp(entry->d_name, MPD_PEFT_CONFIG_FILE) == 0;
+}
+
 static int config_last(const struct dirent **a, const struct dirent **b) {
-    return (strcmp((*a)->d_name, MPD_HF_CONFIG_FILE) == 0) - (strcmp((*b)->d_name, MPD_HF_CONFIG_FILE) == 0);
+    return is_config(*a) - is_config(*b);
 }
 
 static bool move(const char *from_folder, const char *to_folder, const char *name) {
@@ -207,12 +231,51 @@ static mpd_status publish(const exporter *job, mpd_error *error) {
     return status;
 }
 
+/* A model that only this program loads is exported as it was saved, or with adapters as its base was. */
+static mpd_status list_saved_tensors(exporter *job, mpd_error *error) {
+    mpd_saved_model *base = mpd_saved_model_base(job->source);
+    MPD_TRY(mpd_hf_list_catalog(mpd_saved_model_catalog(base ? base : job->source), &job->tensors, error));
+    for (mpd_hf_tensor *at = job->tensors.items; base && at < job->tensors.items + job->tensors.count; at++)
+        if (mpd_saved_model_overrides(job->source, at->name))
+            at->shape = at->stored_shape = *mpd_saved_model_shape(job->source, at->name);
+    return MPD_OK;
+}
+
+static mpd_status list_adapters(exporter *job, mpd_error *error) {
+    const mpd_saved_model *base = mpd_saved_model_base(job->source);
+    if (!base || !job->mapping)
+        return MPD_FAIL(
+            error, MPD_BAD_INPUT, "%s %s; export without --adapter", mpd_saved_model_describe(job->source),
+            base ? "is no model of transformers, so PEFT could not load its adapters" : "has no adapters");
+    const mpd_path place = mpd_saved_model_place(base);
+    const mpd_model_config *model = mpd_saved_model_sizes(job->source);
+    const mpd_notices *notices = &job->options->notices;
+    if (mpd_saved_model_checkpoint(base))
+        mpd_notice(notices,
+                   "note: the base is a checkpoint. For PEFT, export %s too, and name that folder in "
+                   "base_model_name_or_path",
+                   place.text);
+    if (model->lora.base == MPD_LORA_BASE_NF4)
+        mpd_notice(
+            notices,
+            "note: these adapters were trained on a base in nf4. For the same results in PEFT, load it with "
+            "BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\")");
+    if (model->vocab > mpd_saved_model_sizes(base)->vocab)
+        mpd_notice(notices,
+                   "note: tokens were added, so before PeftModel takes the base, call "
+                   "resize_token_embeddings(%lld) on it",
+                   (long long)model->vocab);
+    return mpd_peft_plan_export(model, job->mapping, mpd_saved_model_tensors(job->source), place.text,
+                                &job->tensors, &job->adapter_config, error);
+}
+
 /* The model must have the tensors that the folder's config.json will call for, and no others. */
 static mpd_status list_tensors(exporter *job, mpd_error *error) {
-    const mpd_hf_tensors *saved = mpd_saved_model_tensors(job->source);
-    const mpd_model_config *model = mpd_saved_model_sizes(job->source);
+    const mpd_saved_model *base = mpd_saved_model_base(job->source);
+    const mpd_hf_tensors *saved = mpd_saved_model_tensors(base ? base : job->source);
+    const mpd_model_config *model = &job->model.config.model;
     if (!job->mapping)
-        return mpd_hf_list_catalog(mpd_saved_model_catalog(job->source), &job->tensors, error);
+        return list_saved_tensors(job, error);
     MPD_TRY(mpd_hf_list_tensors(model, job->mapping, &job->tensors, error));
     int64_t found = 0;
     for (const mpd_hf_tensor *at = job->tensors.items; at < job->tensors.items + job->tensors.count; at++) {
@@ -231,11 +294,12 @@ static mpd_status list_tensors(exporter *job, mpd_error *error) {
 }
 
 static mpd_status write_folder(exporter *job, mpd_error *error) {
-    const mpd_hf_model model = {*mpd_saved_model_config(job->source), job->mapping,
-                                mpd_saved_model_is_bytes(job->source),
-                                (json_t *)mpd_saved_model_classes(job->source)};
-    MPD_TRY(list_tensors(job, error));
-    job->config = mpd_hf_make_config(&model, job->options->dtype);
+    job->model =
+        (mpd_hf_model){*mpd_saved_model_config(job->source), job->mapping,
+                       mpd_saved_model_is_bytes(job->source), (json_t *)mpd_saved_model_classes(job->source)};
+    job->model.config.model.lora = mpd_lora_none();
+    MPD_TRY(job->options->adapter ? list_adapters(job, error) : list_tensors(job, error));
+    job->config = mpd_hf_make_config(&job->model, job->options->dtype);
     job->chunk = malloc(CHUNK_ELEMENTS * sizeof *job->chunk);
     job->halves = malloc(CHUNK_ELEMENTS * sizeof *job->halves);
     if (!job->config || !job->chunk || !job->halves)
@@ -246,9 +310,12 @@ static mpd_status write_folder(exporter *job, mpd_error *error) {
     MPD_TRY(write_tokenizer(job, error));
     if (job->mapping && job->mapping->image_processor)
         MPD_TRY(mpd_json_write(job->scratch, MPD_HF_PROCESSOR_FILE,
-                               mpd_hf_make_processor(&model.config.model), error));
+                               mpd_hf_make_processor(&job->model.config.model), error));
     MPD_TRY(write_weights(job, error));
-    MPD_TRY(mpd_json_write(job->scratch, MPD_HF_CONFIG_FILE, json_incref(job->config), error));
+    if (job->adapter_config)
+        MPD_TRY(mpd_json_write(job->scratch, MPD_PEFT_CONFIG_FILE, json_incref(job->adapter_config), error));
+    else
+        MPD_TRY(mpd_json_write(job->scratch, MPD_HF_CONFIG_FILE, json_incref(job->config), error));
     return publish(job, error);
 }
 
@@ -257,6 +324,7 @@ mpd_status mpd_export(mpd_saved_model *source, const mpd_export_options *options
     const char *misfit = NULL;
     exporter job = {.source = source,
                     .options = options,
+                    .merger = {source},
                     .mapping = mpd_hf_choose_mapping(mpd_saved_model_sizes(source), &misfit)};
     if (!options->folder[0] ||
         snprintf(job.scratch, sizeof job.scratch, "%s/" MPD_SCRATCH_PREFIX "export-%ld", options->folder,
@@ -270,6 +338,7 @@ mpd_status mpd_export(mpd_saved_model *source, const mpd_export_options *options
         rmdir(options->folder);
     *result = (mpd_export_result){job.tensors.count, job.bytes,
                                   !job.mapping           ? NULL
+                                  : options->adapter     ? "PEFT"
                                   : job.mapping->is_timm ? "timm"
                                                          : "transformers",
                                   misfit};
@@ -277,5 +346,7 @@ mpd_status mpd_export(mpd_saved_model *source, const mpd_export_options *options
     free(job.chunk);
     free(job.tensors.items);
     json_decref(job.config);
+    json_decref(job.adapter_config);
+    mpd_merger_close(&job.merger);
     return status;
 }

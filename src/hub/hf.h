@@ -9,6 +9,8 @@
 #define MPD_HF_CONFIG_FILE "config.json"
 #define MPD_HF_PROCESSOR_FILE "preprocessor_config.json"
 #define MPD_HF_WEIGHTS_FILE "model.safetensors"
+#define MPD_PEFT_CONFIG_FILE "adapter_config.json"
+#define MPD_PEFT_WEIGHTS_FILE "adapter_model.safetensors"
 
 /* In the metadata of an export's weights: what its checkpoint's state said of the data, as JSON. */
 #define MPD_HF_HISTORY_KEY "mpdist_history"
@@ -59,6 +61,14 @@ mpd_status mpd_hf_list_tensors(const mpd_model_config *model, const mpd_hf_mappi
 mpd_status mpd_hf_list_catalog(const mpd_catalog *catalog, mpd_hf_tensors *tensors, mpd_error *error);
 
 bool mpd_hf_has_weights(const char *folder);
+
+/* Adds one file's tensors under their stored names, but for those that the mapping, if any, ignores. */
+mpd_status mpd_hf_catalog_file(const char *folder, const char *name, const mpd_hf_mapping *mapping,
+                               mpd_catalog *catalog, mpd_error *error);
+
+/* Whether two whole tensors have the same shape and values. */
+mpd_status mpd_hf_compare(mpd_catalog *catalog, const mpd_piece *one, const mpd_piece *other, bool *equal,
+                          mpd_error *error);
 
 /* Catalogs the folder's tensors under their stored names, and lists the model's. With a mapping the two must
  * be the same, except that a head which a run can replace may be missing. */

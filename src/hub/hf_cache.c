@@ -114,7 +114,10 @@ static mpd_status complete_shards(mpd_download *at, bool may, bool *is_whole, mp
 typedef enum { LACKS_FILES, MAY_LACK_FILES, WHOLE } completeness;
 
 static mpd_status inspect(mpd_download *at, mpd_fetch wanted, completeness *found, mpd_error *error) {
-    *found = LACKS_FILES;
+    /* An adapter's weights are the last of its files to arrive. */
+    const bool is_adapter = has(at, MPD_PEFT_CONFIG_FILE) && !has(at, MPD_HF_CONFIG_FILE);
+    *found =
+        is_adapter && wanted != MPD_FETCH_TOKENIZER && has(at, MPD_PEFT_WEIGHTS_FILE) ? WHOLE : LACKS_FILES;
     if (wanted == MPD_FETCH_TOKENIZER ? !has_tokenizer(at) : !has(at, MPD_HF_CONFIG_FILE))
         return MPD_OK;
     bool has_weights = wanted != MPD_FETCH_MODEL || has(at, MPD_HF_WEIGHTS_FILE);
@@ -163,16 +166,22 @@ static mpd_status download_weights(mpd_download *at, mpd_error *error) {
                                : ", nor an index of its shards");
 }
 
+/* Adapters are small, and their tensors say which layers have them, so all is fetched whatever is wanted. */
+static mpd_status download_adapter(mpd_download *at, mpd_error *error) {
+    MPD_TRY(mpd_download_file(at, MPD_PEFT_CONFIG_FILE, error));
+    if (!has(at, MPD_PEFT_CONFIG_FILE))
+        return MPD_FAIL(error, MPD_BAD_INPUT,
+                        "%s has no " MPD_HF_CONFIG_FILE ", so it is not a model of transformers or timm",
+                        at->name);
+    MPD_TRY(download_tokenizer(at, error));
+    MPD_TRY(mpd_download_file(at, MPD_PEFT_WEIGHTS_FILE, error));
+    if (!has(at, MPD_PEFT_WEIGHTS_FILE))
+        return MPD_FAIL(error, MPD_BAD_INPUT, "%s has no " MPD_PEFT_WEIGHTS_FILE, at->name);
+    return mpd_download_name_main(at, error);
+}
+
 /* Refuses a model that is not supported before anything large is fetched. */
 static mpd_status download_config(mpd_download *at, bool *reads_text, mpd_error *error) {
-    bool is_adapter = false;
-    if (!has(at, MPD_HF_CONFIG_FILE)) {
-        MPD_TRY(mpd_download_exists(at, "adapter_config.json", &is_adapter, error));
-        return MPD_FAIL(error, MPD_BAD_INPUT, "%s has no " MPD_HF_CONFIG_FILE "%s", at->name,
-                        is_adapter
-                            ? ": it is a PEFT adapter, which is not supported; merge it into its base model"
-                            : ", so it is not a model of transformers or timm");
-    }
     MPD_TRY(mpd_download_file(at, MPD_HF_PROCESSOR_FILE, error));
     mpd_hf_model model = {0};
     const mpd_status status =
@@ -189,6 +198,8 @@ static mpd_status download(mpd_download *at, mpd_fetch wanted, mpd_error *error)
     if (status == MPD_BAD_INPUT && !at->is_unanswered && wanted == MPD_FETCH_TOKENIZER)
         status = mpd_download_file(at, SETTINGS_FILE, error);
     MPD_TRY(status);
+    if (wanted != MPD_FETCH_TOKENIZER && !has(at, MPD_HF_CONFIG_FILE))
+        return download_adapter(at, error);
     bool reads_text = true;
     if (wanted != MPD_FETCH_TOKENIZER)
         MPD_TRY(download_config(at, &reads_text, error));

@@ -39,10 +39,8 @@ mpd_status mpd_hf_list_tensors(const mpd_model_config *model, const mpd_hf_mappi
                                mpd_hf_tensors *tensors, mpd_error *error) {
     mpd_model_config stored = *model;
     stored.bias |= mapping->always_has_biases;
-    stored.context = mpd_min(stored.context, 1); /* no tensor depends on it */
     mpd_model built = {0};
-    mpd_status status =
-        mpd_model_build(&stored, (mpd_graph_options){.dtype = MPD_FP32, .predicts = true}, &built, error);
+    mpd_status status = mpd_model_outline(&stored, &built, error);
     if (status == MPD_OK)
         status = list_graph(built.graphs[0], mapping, tensors, error);
     mpd_model_destroy(&built);

@@ -39,8 +39,8 @@ static mpd_status add_tensor(const char *path, const mpd_safetensors_entry *entr
     return mpd_catalog_add(catalog, &piece, error);
 }
 
-static mpd_status add_file(const char *folder, const char *name, const mpd_hf_mapping *mapping,
-                           mpd_catalog *catalog, mpd_error *error) {
+mpd_status mpd_hf_catalog_file(const char *folder, const char *name, const mpd_hf_mapping *mapping,
+                               mpd_catalog *catalog, mpd_error *error) {
     const char *path = mpd_catalog_add_file(catalog, folder, name);
     if (!path)
         return MPD_OUT_OF_MEMORY(error);
@@ -74,7 +74,7 @@ static mpd_status add_indexed_files(const char *folder, json_t *weight_map, cons
                             ": weight_map puts %s in \"%s\", which is not a file of this folder",
                             folder, tensor, name ? name : "");
         if (!has_file(catalog, name))
-            MPD_TRY(add_file(folder, name, mapping, catalog, error));
+            MPD_TRY(mpd_hf_catalog_file(folder, name, mapping, catalog, error));
     }
     return MPD_OK;
 }
@@ -82,7 +82,7 @@ static mpd_status add_indexed_files(const char *folder, json_t *weight_map, cons
 static mpd_status add_files(const char *folder, const mpd_hf_mapping *mapping, mpd_catalog *catalog,
                             mpd_error *error) {
     if (mpd_folder_has(folder, MPD_HF_WEIGHTS_FILE))
-        return add_file(folder, MPD_HF_WEIGHTS_FILE, mapping, catalog, error);
+        return mpd_hf_catalog_file(folder, MPD_HF_WEIGHTS_FILE, mapping, catalog, error);
     if (!mpd_folder_has(folder, INDEX_FILE)) {
         const char *loader = mapping && mapping->architecture ? mapping->architecture : "AutoModel";
         if (mpd_folder_has(folder, "pytorch_model.bin") ||
@@ -103,24 +103,31 @@ static mpd_status add_files(const char *folder, const mpd_hf_mapping *mapping, m
     return status;
 }
 
-static mpd_status compare_head(mpd_catalog *catalog, const mpd_piece *head, const mpd_piece *embedding,
-                               mpd_error *error) {
+mpd_status mpd_hf_compare(mpd_catalog *catalog, const mpd_piece *one, const mpd_piece *other, bool *equal,
+                          mpd_error *error) {
     float *a = malloc(2 * sizeof *a * CHUNK_ELEMENTS);
     if (!a)
         return MPD_OUT_OF_MEMORY(error);
     float *b = a + CHUNK_ELEMENTS;
     mpd_status status = MPD_OK;
-    bool equal = mpd_shape_equal(&head->shape, &embedding->shape);
-    for (int64_t done = 0; done < head->count && equal; done += CHUNK_ELEMENTS) {
-        const int64_t part = mpd_min(head->count - done, CHUNK_ELEMENTS);
-        status = mpd_catalog_read(catalog, MPD_WEIGHTS, head->name, done, part, a, error);
+    *equal = mpd_shape_equal(&one->shape, &other->shape);
+    for (int64_t done = 0; done < one->count && *equal; done += CHUNK_ELEMENTS) {
+        const int64_t part = mpd_min(one->count - done, CHUNK_ELEMENTS);
+        status = mpd_catalog_read(catalog, MPD_WEIGHTS, one->name, done, part, a, error);
         if (status == MPD_OK)
-            status = mpd_catalog_read(catalog, MPD_WEIGHTS, embedding->name, done, part, b, error);
-        equal = status == MPD_OK && memcmp(a, b, (size_t)part * sizeof *a) == 0;
+            status = mpd_catalog_read(catalog, MPD_WEIGHTS, other->name, done, part, b, error);
+        *equal = status == MPD_OK && memcmp(a, b, (size_t)part * sizeof *a) == 0;
     }
     free(a);
-    if (equal || status != MPD_OK)
-        return status;
+    return status;
+}
+
+static mpd_status compare_head(mpd_catalog *catalog, const mpd_piece *head, const mpd_piece *embedding,
+                               mpd_error *error) {
+    bool equal = false;
+    MPD_TRY(mpd_hf_compare(catalog, head, embedding, &equal, error));
+    if (equal)
+        return MPD_OK;
     return MPD_FAIL(error, MPD_BAD_INPUT,
                     "%s: %s differs from %s, to which " MPD_HF_CONFIG_FILE
                     " ties it; set tie_word_embeddings to false there",

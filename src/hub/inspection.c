@@ -5,6 +5,7 @@
 #include "src/checkpoint/catalog.h"
 #include "src/checkpoint/run_files.h"
 #include "src/checkpoint/safetensors.h"
+#include "src/config/keys.h"
 
 #include <limits.h>
 #include <math.h>
@@ -93,6 +94,13 @@ static mpd_status describe_source(mpd_saved_model *source, json_t *report, mpd_e
                       tokenizer ? mpd_json_text(tokenizer) : json_null()),
             error));
     MPD_TRY(describe_weights(source, report, error));
+    const mpd_lora_config *lora = &mpd_saved_model_sizes(source)->lora;
+    if (mpd_saved_model_base(source))
+        MPD_TRY(add(report,
+                    json_pack("{s:{s:I, s:f, s:s}, s:o}", "lora", "rank", (json_int_t)lora->rank, "alpha",
+                              lora->alpha, "base", mpd_key_word("lora.base", lora->base), "base",
+                              mpd_json_text(mpd_saved_model_place(mpd_saved_model_base(source)).text)),
+                    error));
     if (!checkpoint)
         return MPD_OK;
     const json_t *state = mpd_checkpoint_state(checkpoint);

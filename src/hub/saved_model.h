@@ -1,5 +1,8 @@
 /* MODEL, wherever weights are read: a run's folder (its newest good checkpoint), one checkpoint, a Hugging
- * Face folder, or the name of a model on the hub, which is downloaded unless its cache has it. */
+ * Face folder, or the name of a model on the hub, which is downloaded unless its cache has it.
+ *
+ * A LoRA run's checkpoint and a PEFT folder hold only adapters, and perhaps a few other tensors. They are
+ * opened together with their base model, which gives every tensor that they lack. */
 #ifndef MPD_SAVED_MODEL_H
 #define MPD_SAVED_MODEL_H
 
@@ -18,9 +21,10 @@ mpd_status mpd_saved_model_open(const char *path, mpd_comm *comm, const mpd_noti
 /* As above, but a Hugging Face model needs only what is wanted, and has no tensors unless that is all. */
 mpd_status mpd_saved_model_open_part(const char *path, mpd_fetch wanted, mpd_comm *comm,
                                      const mpd_notices *notices, mpd_saved_model **source, mpd_error *error);
-/* As the first, and it takes over a checkpoint that is open already, also when it fails. */
-mpd_status mpd_saved_model_adopt(mpd_checkpoint *checkpoint, mpd_comm *comm, mpd_saved_model **source,
-                                 mpd_error *error);
+/* As the first, and it takes over a checkpoint that is open already, also when it fails. `from` is today's
+ * model.from, which may say where the base of its adapters has moved; or NULL. */
+mpd_status mpd_saved_model_adopt(mpd_checkpoint *checkpoint, const char *from, mpd_comm *comm,
+                                 const mpd_notices *notices, mpd_saved_model **source, mpd_error *error);
 void mpd_saved_model_close(mpd_saved_model *source); /* takes NULL */
 
 /* The type, and every size resolved. For a Hugging Face model `context` is its limit and `dropout` is 0. */
@@ -46,8 +50,19 @@ const json_t *mpd_saved_model_state(const mpd_saved_model *source, const char *s
 mpd_checkpoint *mpd_saved_model_checkpoint(const mpd_saved_model *source);
 mpd_catalog *mpd_saved_model_catalog(mpd_saved_model *source);
 
-/* Its weights, under mpdist's names and in mpdist's layout, however they are stored. A classifier that was
- * saved without its head lacks that. */
+/* The model that its adapters are for, which has none itself. NULL without adapters. */
+mpd_saved_model *mpd_saved_model_base(const mpd_saved_model *source);
+bool mpd_saved_model_overrides(const mpd_saved_model *source, const char *name); /* that tensor of its base */
+
+/* Its name on the hub if it came from there, and otherwise its folder. */
+mpd_path mpd_saved_model_place(const mpd_saved_model *source);
+
+/* Collective, and agreed. A reference to a model without adapters, as base_reference.h describes it. */
+mpd_status mpd_saved_model_refer(mpd_saved_model *source, mpd_comm *comm, json_t **reference,
+                                 mpd_error *error);
+
+/* Its own weights, under mpdist's names and in mpdist's layout, however they are stored. A classifier that
+ * was saved without its head lacks that. The calls after the first see its base's too. */
 const mpd_hf_tensors *mpd_saved_model_tensors(const mpd_saved_model *source);
 const mpd_shape *mpd_saved_model_shape(const mpd_saved_model *source, const char *name); /* NULL if absent */
 

@@ -2,6 +2,8 @@
 
 #include "src/checkpoint/run_files.h"
 #include "src/infer/weights.h"
+#include "src/runtime/binding.h"
+#include "src/runtime/first_weights.h"
 #include "src/runtime/machine.h"
 
 #include <stdlib.h>
@@ -10,7 +12,9 @@ typedef struct {
     mpd_resolved resolved;
     mpd_device *device;
     mpd_runner runner;
-    mpd_inference_weights weights;
+    mpd_inference_weights weights; /* or, if they are sharded, the next two */
+    mpd_engine *engine;
+    mpd_binding binding;
 } evaluation;
 
 static mpd_status find_default_model(const mpd_config *config, mpd_comm *comm, const char **path,
@@ -30,6 +34,28 @@ static mpd_status find_default_model(const mpd_config *config, mpd_comm *comm, c
     return MPD_OK;
 }
 
+static mpd_status load_shards(evaluation *job, mpd_comm *comm, mpd_error *error) {
+    const mpd_model *model = &job->runner.model;
+    MPD_TRY(mpd_runner_open_engine(&job->runner, 0, &job->engine, error));
+    mpd_saved_weights saved = {job->resolved.source, model->graphs[0]};
+    mpd_status status = mpd_binding_create(saved.graph, model, &job->engine, &job->binding, error);
+    if (status == MPD_OK)
+        status = mpd_engine_initialize(job->engine, mpd_saved_weights_read, &saved, error);
+    MPD_TRY(mpd_comm_agree(comm, "loading the weights", status, error));
+    mpd_engine_publish(job->engine);
+    job->runner.storage = mpd_binding_storage(&job->binding);
+    return MPD_OK;
+}
+
+static mpd_status load_weights(evaluation *job, mpd_comm *comm, mpd_error *error) {
+    if (job->runner.footprint.shard == MPD_SHARD_WEIGHTS)
+        return load_shards(job, comm, error);
+    const mpd_status status = mpd_inference_weights_load(job->resolved.source, job->runner.model.graphs[0],
+                                                         job->resolved.config.precision.dtype, job->device,
+                                                         &job->weights, &job->runner.storage, error);
+    return mpd_comm_agree(comm, "loading the weights", status, error);
+}
+
 static mpd_status open_and_validate(evaluation *job, const mpd_config *config, const char *path,
                                     mpd_comm *comm, const mpd_notices *notices, mpd_validation *result,
                                     mpd_error *error) {
@@ -42,12 +68,10 @@ static mpd_status open_and_validate(evaluation *job, const mpd_config *config, c
     MPD_TRY(mpd_machine_open(config, comm, notices, &job->device, error));
     MPD_TRY(mpd_runner_open(&job->resolved, comm, job->device, false, &job->runner, error));
     const mpd_dtype dtype = job->resolved.config.precision.dtype;
-    mpd_notice(notices, "evaluating %s in %s on %s", mpd_saved_model_describe(job->resolved.source),
-               mpd_dtype_name(dtype), job->device->name);
-    const mpd_status loaded =
-        mpd_inference_weights_load(job->resolved.source, job->runner.model.graphs[0], dtype, job->device,
-                                   &job->weights, &job->runner.storage, error);
-    MPD_TRY(mpd_comm_agree(comm, "loading the weights", loaded, error));
+    mpd_notice(notices, "evaluating %s in %s on %s%s", mpd_saved_model_describe(job->resolved.source),
+               mpd_dtype_name(dtype), job->device->name,
+               job->runner.footprint.shard == MPD_SHARD_WEIGHTS ? ", with sharded weights" : "");
+    MPD_TRY(load_weights(job, comm, error));
     MPD_TRY(mpd_validate(&job->runner, NULL, result, error));
     return isfinite(result->all.loss)
                ? MPD_OK
@@ -61,6 +85,11 @@ mpd_status mpd_evaluate(const mpd_config *config, const char *path, mpd_comm *co
     const mpd_status status = open_and_validate(&job, config, path, comm, notices, result, error);
     if (status == MPD_OK)
         snprintf(origin->text, sizeof origin->text, "%s", mpd_saved_model_describe(job.resolved.source));
+    /* Releasing a device waits for its work, which a lost rank leaves unfinished. The job aborts anyway. */
+    if (job.engine && mpd_comm_is_broken(comm))
+        return status;
+    mpd_binding_destroy(&job.binding);
+    mpd_engine_destroy(job.engine);
     mpd_inference_weights_destroy(&job.weights);
     mpd_runner_close(&job.runner);
     mpd_machine_close(job.device);

@@ -44,6 +44,14 @@ static mpd_status paint(const mpd_model_config *config, const float *image, int6
     return MPD_OK;
 }
 
+static mpd_status draw(const mpd_image_grid *grid, int64_t place, float *image, int64_t bytes,
+                       mpd_error *error) {
+    const mpd_pass pass = {{.samples = 1, .first_sample = place}, .storage = grid->storage};
+    const float *drawn = mpd_graph_predict(grid->model.graphs[0], &pass);
+    MPD_TRY(mpd_storage_wait(&grid->storage, grid->device, error));
+    return mpd_device_read(grid->device, image, drawn, bytes, error);
+}
+
 mpd_status mpd_image_grid_write(const mpd_image_grid *grid, int64_t images, const char *path,
                                 mpd_error *error) {
     const mpd_model_config *config = grid->config;
@@ -55,19 +63,22 @@ mpd_status mpd_image_grid_write(const mpd_image_grid *grid, int64_t images, cons
                         (long long)images, MOST_PIXELS);
     const int64_t image_bytes = mpd_graph_prediction_stride(grid->model.graphs[0]) * (int64_t)sizeof(float);
     const size_t canvas_bytes = (size_t)(to.height * to.width * to.channels);
-    float *image = malloc((size_t)image_bytes);
-    to.pixels = malloc(canvas_bytes);
-    mpd_status status = image && to.pixels ? MPD_OK : MPD_OUT_OF_MEMORY(error);
-    if (status == MPD_OK)
+    float *image = path ? malloc((size_t)image_bytes) : NULL;
+    to.pixels = path ? malloc(canvas_bytes) : NULL;
+    const bool draws = image && to.pixels;
+    mpd_status status = draws || !path ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    if (draws)
         memset(to.pixels, GAP_SHADE, canvas_bytes);
-    for (int64_t place = 0; place < images && status == MPD_OK; place++) {
-        const mpd_pass pass = {{.samples = 1, .first_sample = place}, .storage = grid->storage};
-        status = mpd_device_read(grid->device, image, mpd_graph_predict(grid->model.graphs[0], &pass),
-                                 image_bytes, error);
+    for (int64_t place = 0; place < images; place++) {
+        if (!draws || status != MPD_OK) {
+            mpd_graph_predict(grid->model.graphs[0], &(mpd_pass){.storage = grid->storage});
+            continue;
+        }
+        status = draw(grid, place, image, image_bytes, error);
         if (status == MPD_OK)
             status = paint(config, image, place, &to, error);
     }
-    if (status == MPD_OK)
+    if (draws && status == MPD_OK)
         status = mpd_png_write(path, to.pixels, to.height, to.width, to.channels, error);
     free(image);
     free(to.pixels);

@@ -1,4 +1,4 @@
-/* A sheet of the images that a generator draws, as a PNG file. Not collective. */
+/* A sheet of the images that a generator draws, as a PNG file. Not collective, unless the storage is. */
 #ifndef MPD_IMAGE_GRID_H
 #define MPD_IMAGE_GRID_H
 
@@ -20,7 +20,8 @@ mpd_status mpd_image_grid_open(const mpd_model_config *config, mpd_dtype dtype, 
                                mpd_device *device, mpd_image_grid *grid, mpd_error *error);
 void mpd_image_grid_close(mpd_image_grid *grid);
 
-/* Replaces the file. Of other than three channels it shows the first, in grey. */
+/* Replaces the file. Of other than three channels it shows the first, in grey. It makes a pass for each image
+ * whatever fails, and without a `path` only idle ones. */
 mpd_status mpd_image_grid_write(const mpd_image_grid *grid, int64_t images, const char *path,
                                 mpd_error *error);
 

@@ -1,5 +1,6 @@
 #include "src/infer/weights.h"
 
+#include "src/base/quantize.h"
 #include "src/base/wording.h"
 
 #include <stdlib.h>
@@ -19,6 +20,12 @@ static mpd_status load_tensor(mpd_saved_model *source, const mpd_tensor *tensor,
     for (int64_t at = 0; at < total; at += PIECE_COUNT) {
         const int64_t count = mpd_min(PIECE_COUNT, total - at);
         MPD_TRY(mpd_saved_model_read(source, tensor->name, at, count, piece, error));
+        if (tensor->is_nf4) {
+            mpd_quantize(piece, count, piece);
+            MPD_TRY(
+                mpd_device_write(device, (char *)to + mpd_nf4_bytes(at), piece, mpd_nf4_bytes(count), error));
+            continue;
+        }
         MPD_TRY(mpd_device_write(device, landing, piece, count * (int64_t)sizeof *piece, error));
         device->kernels->convert(device, &(mpd_convert_args){MPD_FP32, dtype, count, landing,
                                                              mpd_element(to, dtype, at), .factor = 1});
@@ -35,12 +42,9 @@ mpd_status mpd_inference_weights_load(mpd_saved_model *source, const mpd_graph *
     *storage = (mpd_storage){weights, .acquire_weights = acquire_weights};
     if (!offsets)
         return MPD_OUT_OF_MEMORY(error);
-    for (int i = 0; i < count; i++) {
-        const mpd_tensor *tensor = mpd_graph_parameter(graph, i);
+    for (int i = 0; i < count; i++)
         offsets[i + 1] =
-            offsets[i] + mpd_round_up(mpd_shape_count(&tensor->shape) + tensor->padding, MPD_BLOCK) *
-                             mpd_dtype_bytes(tensor->is_fp32 ? MPD_FP32 : dtype);
-    }
+            offsets[i] + mpd_tensor_span(mpd_graph_parameter(graph, i), dtype) * mpd_dtype_bytes(dtype);
     weights->memory = device->backend->allocate(device, MPD_MEMORY_DEVICE,
                                                 offsets[count] + PIECE_COUNT * (int64_t)sizeof(float));
     if (!weights->memory)

@@ -40,7 +40,7 @@ static mpd_status read_state(mpdist_engine *engine, const mpd_checkpoint *checkp
 static mpd_status load(mpdist_engine *engine, mpd_checkpoint *checkpoint) {
     MPD_TRY(mpd_comm_agree(engine->comm, "reading the checkpoint", read_state(engine, checkpoint),
                            &engine->error));
-    MPD_TRY(mpd_engine_restore(engine->core, checkpoint, 0, &engine->error));
+    MPD_TRY(mpd_engine_restore(engine->core, checkpoint, 0, NULL, NULL, &engine->error));
     if (engine->settings_changed)
         mpd_engine_forgive_skips(engine->core);
     return MPD_OK;

@@ -65,7 +65,9 @@ static mpd_status time_applied_step(benchmark *bench, mpd_timeline *timeline, do
 /* A run holds a checkpoint's snapshot, so its benchmark does too. */
 static mpd_status allocate(benchmark *bench, mpd_error *error) {
     mpd_device *device = bench->device;
-    const int64_t bytes = bench->trainer.runner.footprint.bytes[MPD_BYTES_SNAPSHOT];
+    int64_t bytes = 1;
+    for (int64_t i = 0; i < bench->trainer.slice_count; i++)
+        bytes += bench->trainer.slices[i].is_on_host ? 0 : mpd_slice_bytes(&bench->trainer.slices[i]);
     bench->snapshot = device->backend->allocate(device, MPD_MEMORY_PINNED, bytes);
     bench->timeline = mpd_timeline_create(device);
     bench->seconds = calloc((size_t)bench->steps, sizeof *bench->seconds);
@@ -102,9 +104,13 @@ static mpd_status time_snapshot(const benchmark *bench, double *seconds, mpd_err
     MPD_TRY(mpd_trainer_wait(&bench->trainer, error));
     const double started = mpd_clock_seconds();
     char *to = bench->snapshot;
-    for (int64_t i = 0; i < bench->trainer.slice_count; to += mpd_slice_bytes(&slices[i++]))
-        bench->device->backend->copy(bench->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, slices[i].values,
-                                     mpd_slice_bytes(&slices[i]));
+    for (const mpd_slice *slice = slices; slice < slices + bench->trainer.slice_count; slice++) {
+        if (slice->is_on_host)
+            continue;
+        bench->device->backend->copy(bench->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, slice->values,
+                                     mpd_slice_bytes(slice));
+        to += mpd_slice_bytes(slice);
+    }
     /* No test misses this wait: without it only the measured time would be wrong. */
     MPD_TRY(mpd_device_finish(bench->device, MPD_STREAM_COMPUTE, error));
     *seconds = mpd_clock_seconds() - started;
@@ -132,7 +138,8 @@ static mpd_status profile_this_rank(const benchmark *bench, profile *own, mpd_er
         const double seconds = totals[i].seconds / (double)bench->profiled_steps;
         if (json_object_set_new(own->ops, totals[i].label, json_real(seconds)) != 0)
             return MPD_OUT_OF_MEMORY(error);
-        if (strcmp(totals[i].label, "communication") == 0 || strcmp(totals[i].label, "agreement") == 0)
+        if (strcmp(totals[i].label, "communication") == 0 || strcmp(totals[i].label, "agreement") == 0 ||
+            strcmp(totals[i].label, "gathering weights") == 0)
             own->waiting += seconds;
     }
     return time_snapshot(bench, &own->snapshot, error);
@@ -158,15 +165,14 @@ static json_t *setting_fields(const benchmark *bench) {
     const mpd_runner *runner = &bench->trainer.runner;
     const mpd_topology *place = mpd_comm_topology(runner->comm);
     const mpd_batching batching = runner->footprint.batching;
-    const int64_t reductions = mpd_footprint_reductions(runner->config, batching);
-    return json_pack("{s:s, s:s, s:i, s:i, s:i, s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "device",
-                     bench->device->name, "dtype", mpd_dtype_name(runner->config->precision.dtype), "ranks",
-                     place->ranks, "hosts", place->hosts, "threads", bench->device->threads, "oversubscribed",
-                     bench->oversubscribed, "batch", (json_int_t)batching.batch, "micro_batch",
-                     (json_int_t)batching.micro_batch, "samples_per_rank",
-                     (json_int_t)mpd_batching_share(batching), "parameters",
+    return json_pack("{s:s, s:s, s:s, s:i, s:i, s:i, s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "shard",
+                     mpd_key_word("comm.shard", runner->footprint.shard), "device", bench->device->name,
+                     "dtype", mpd_dtype_name(runner->config->precision.dtype), "ranks", place->ranks, "hosts",
+                     place->hosts, "threads", bench->device->threads, "oversubscribed", bench->oversubscribed,
+                     "batch", (json_int_t)batching.batch, "micro_batch", (json_int_t)batching.micro_batch,
+                     "samples_per_rank", (json_int_t)mpd_batching_share(batching), "parameters",
                      (json_int_t)runner->footprint.parameters, "gradient_bytes",
-                     (json_int_t)runner->footprint.engine.gradients_sent * reductions, "planned_bytes",
+                     (json_int_t)mpd_footprint_gradients_sent(&runner->footprint), "planned_bytes",
                      (json_int_t)runner->footprint.total, "memory", mpd_footprint_to_json(&runner->footprint),
                      "software", mpd_runner_software(&bench->trainer.runner, bench->trainer.engines[0]));
 }

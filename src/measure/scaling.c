@@ -18,7 +18,8 @@ static mpd_status compute_times(const mpd_step_model *model, double *sample, dou
                    : MPD_FAIL(error, MPD_BAD_INPUT, "--doctor needs the output of `mpdist doctor --json`");
     const double ranks = mpd_event_number(bench, "ranks"),
                  samples = mpd_event_number(bench, "samples_per_rank");
-    const double sharded = op_seconds(bench, "update") + op_seconds(bench, "gradient norm");
+    const double sharded =
+        op_seconds(bench, "update") + op_seconds(bench, "offload") + op_seconds(bench, "gradient norm");
     const double whole = op_seconds(bench, "round gradients");
     *sample = (mpd_event_number(bench, "step_seconds") - mpd_event_number(bench, "exposed_seconds") -
                sharded - whole) /
@@ -51,7 +52,8 @@ static double left_exposed(double bucket, int buckets, double work) {
 }
 
 mpd_status mpd_project_step(const mpd_step_model *model, mpd_projected_step *step, mpd_error *error) {
-    const mpd_comm_options *comm = &model->config->comm;
+    mpd_comm_options comm = model->config->comm;
+    comm.shard = model->footprint->shard;
     const mpd_engine_sizes *sizes = &model->footprint->engine;
     const mpd_batching batching = model->footprint->batching;
     double sample = 0, rest = 0;
@@ -59,15 +61,21 @@ mpd_status mpd_project_step(const mpd_step_model *model, mpd_projected_step *ste
     *step = (mpd_projected_step){sample * (double)mpd_batching_share(batching) + rest, 0};
     if (batching.ranks == 1)
         return MPD_OK;
-    const double reduce = bucket_seconds(model, mpd_reduce_collective(comm->reduce), sizes->gradients_sent);
+    const double reduce = bucket_seconds(model, mpd_reduce_collective(&comm), sizes->gradients_sent);
     const double gather = bucket_seconds(model, MPD_ALL_GATHER, sizes->weights_sent);
     if (!isfinite(reduce + gather + latency(model, "agreement")))
         return MPD_FAIL(error, MPD_BAD_INPUT,
                         "--doctor needs the output of `mpdist doctor --json` on two or more ranks");
-    const double pass = comm->overlap ? sample * (double)batching.micro_batch : 0;
+    const double pass = comm.overlap ? sample * (double)batching.micro_batch : 0;
     step->exposed = left_exposed(reduce, sizes->buckets, pass * 2 / 3) +
                     left_exposed(gather, sizes->buckets, pass / 3) + latency(model, "agreement");
-    const int64_t earlier_exchanges = mpd_footprint_reductions(model->config, batching) - 1;
-    step->exposed += (double)earlier_exchanges * fmax(0, sizes->buckets * reduce - pass);
+    /* The gathers of sharded weights share the link with the reductions, in every pass. */
+    const double passes = (double)mpd_batching_passes(batching), reductions = sizes->buckets * reduce;
+    const double gathers = sizes->gathers_sent > 0
+                               ? sizes->buckets * bucket_seconds(model, MPD_ALL_GATHER, sizes->gathers_sent)
+                               : 0;
+    if (sizes->reduces_each_pass)
+        step->exposed += (passes - 1) * fmax(0, reductions + gathers - pass);
+    step->exposed += fmax(0, gathers - fmax(0, pass - reductions));
     return MPD_OK;
 }

@@ -41,6 +41,10 @@ typedef struct {
     mpd_shape shape, stored_shape;
 } mpd_hf_tensor;
 
+typedef struct {
+    const char *stored, *loaded;
+} mpd_hf_renaming;
+
 /* All but the first may be left out. */
 typedef struct mpd_hf_mapping {
     const char *type; /* model_type; for timm, its architectures, with ", " between them */
@@ -64,6 +68,9 @@ typedef struct mpd_hf_mapping {
     const char *const *ignored; /* shell patterns for stored tensors that are not needed, and then NULL */
     const char *tied_head, *embedding; /* stored names: with model.tied, a folder may have either or both */
     bool always_has_biases;            /* so those of a model without them are exported as zeros */
+    /* Where transformers' modules have other names than their tensors in a file, PEFT saves the modules'.
+     * Each pair is a part of a stored name and what it becomes, and applies in turn. It ends with {0}. */
+    const mpd_hf_renaming *module_names;
 } mpd_hf_mapping;
 
 /* For `read`. A failure names the key, and is MPD_BAD_INPUT. `json` may be NULL, for an empty object. */

@@ -1,5 +1,6 @@
 /* Taking a model's type and sizes from a saved one. */
 #include "src/config/values.h"
+#include "src/models/lora.h"
 #include "src/models/model.h"
 
 static bool is_chosen(const mpd_key *key, const mpd_config *config) {
@@ -26,5 +27,6 @@ bool mpd_model_inherit(mpd_config *config, const mpd_model_config *saved, mpd_er
             memcpy((char *)&chosen + key->offset, value, key->bytes);
         memcpy((char *)config + key->offset, value, key->bytes);
     }
-    return !conflicts || !mpd_config_differences(config, &chosen, MPD_CHANGE_MODEL, conflicts);
+    const bool fits = !conflicts || !mpd_config_differences(config, &chosen, MPD_CHANGE_MODEL, conflicts);
+    return mpd_lora_inherit(config, &saved->lora, conflicts) && fits;
 }

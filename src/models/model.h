@@ -4,9 +4,9 @@
 
 #include "src/models/family.h"
 
-/* Sets the model's type and sizes to those of a saved one. The context, dropout and `from` stay. Unless
- * `conflicts` is NULL, so does what the family lets the user adjust; `conflicts` gets a line for each other
- * size that the user gave otherwise, and the result is whether there are none. */
+/* Sets the model's type, sizes and adapters to those of a saved one. The context, dropout and `from` stay.
+ * Unless `conflicts` is NULL, so does what the family lets the user adjust; `conflicts` gets a line for each
+ * other size that the user gave otherwise, and the result is whether there are none. */
 bool mpd_model_inherit(mpd_config *config, const mpd_model_config *saved, mpd_error *conflicts);
 
 /* The samples that the model asks for. Once it is resolved, no size in this is left to the data. */
@@ -27,13 +27,17 @@ typedef struct {
 } mpd_model;
 
 /* The finished graphs of a resolved model; one alone if it predicts. `options.batch` is set here, with
- * the fields that keep records apart if `options.longest_record` is given. */
+ * the fields that keep records apart if `options.longest_record` is given, and that of `lists_targets`. */
 mpd_status mpd_model_build(const mpd_model_config *config, mpd_graph_options options, mpd_model *model,
                            mpd_error *error);
+
+/* One graph that is never run, for its tensors and layers. */
+mpd_status mpd_model_outline(const mpd_model_config *config, mpd_model *model, mpd_error *error);
 void mpd_model_destroy(mpd_model *model);
 
 /* As the graph's calls, for all. They take turns in one arena, so only a lone graph may have constants. */
 double mpd_model_flops(const mpd_model *model);
+bool mpd_model_couples_samples(const mpd_model *model);
 mpd_status mpd_model_plan(const mpd_model *model, int64_t samples, bool backward, int64_t *arena_bytes,
                           mpd_error *error);
 mpd_status mpd_model_bind(const mpd_model *model, mpd_device *device, void *arena, mpd_error *error);

@@ -1,4 +1,5 @@
 /* A model's sizes: those that the data decides, and those that follow from others. */
+#include "src/models/lora.h"
 #include "src/models/model.h"
 
 /* Keeps every count of bytes far below 2^63. */
@@ -76,5 +77,5 @@ mpd_status mpd_model_resolve(mpd_model_config *model, mpd_error *error) {
         most_parameters)
         return MPD_FAIL(error, MPD_BAD_INPUT, "the model has over %g parameters, too many for any memory",
                         most_parameters);
-    return MPD_OK;
+    return mpd_lora_resolve(model, error);
 }

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static const double new_model_rate = 1e-3, tuning_rate = 1e-4, tuning_warmup_percent = 3;
+static const double new_model_rate = 1e-3, tuning_rate = 1e-4, lora_rate = 2e-4, tuning_warmup_percent = 3;
 /* Adam moves every weight by about the rate, so a layer's output moves in proportion to its width. Wider
  * models therefore get less: 1.5e-5 at a width of 4,096. */
 static const double widest_at_full_rate = 600;
@@ -10,6 +10,8 @@ static const double widest_at_full_rate = 600;
 static double rate_for(const mpd_config *config, double own_tuning_rate) {
     if (!config->model.from || config->optimizer.type == MPD_OPTIMIZER_SGD)
         return new_model_rate;
+    if (config->model.lora.rank > 0)
+        return lora_rate;
     if (own_tuning_rate > 0)
         return own_tuning_rate;
     const double rate = tuning_rate * fmin(1, widest_at_full_rate / fmax((double)config->model.width, 1));

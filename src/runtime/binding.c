@@ -31,6 +31,11 @@ void mpd_binding_destroy(mpd_binding *binding) {
     free(binding->homes);
 }
 
+static void expect_weights(void *binding, int parameter) {
+    const struct mpd_home home = ((const mpd_binding *)binding)->homes[parameter];
+    mpd_engine_expect_weights(home.engine, home.tensor);
+}
+
 static const void *acquire_weights(void *binding, int parameter) {
     const struct mpd_home home = ((const mpd_binding *)binding)->homes[parameter];
     return mpd_engine_acquire_weights(home.engine, home.tensor);
@@ -53,6 +58,12 @@ static void gradient_done(void *context, int parameter) {
     mpd_engine_gradient_done(binding->homes[parameter].engine, binding->homes[parameter].tensor);
 }
 
+/* All engines launch on one stream, so any of them can wait for it. */
+static mpd_status wait_for_device(void *binding, mpd_error *error) {
+    return mpd_engine_wait(((const mpd_binding *)binding)->homes[0].engine, error);
+}
+
 mpd_storage mpd_binding_storage(const mpd_binding *binding) {
-    return (mpd_storage){(void *)binding, acquire_weights, release_weights, gradient_buffer, gradient_done};
+    return (mpd_storage){(void *)binding, acquire_weights, gradient_buffer, expect_weights,
+                         release_weights, gradient_done,   wait_for_device};
 }

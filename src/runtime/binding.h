@@ -1,5 +1,5 @@
-/* A graph's storage during training: each parameter lies in the engine of the objective that owns it. Not
- * collective. */
+/* A graph's storage during training: each parameter lies in the engine of the objective that owns it. These
+ * calls are not collective, but with sharded weights the storage's are. */
 #ifndef MPD_BINDING_H
 #define MPD_BINDING_H
 

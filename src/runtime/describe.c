@@ -2,6 +2,7 @@
 
 #include "src/base/wording.h"
 #include "src/engine/scaler.h"
+#include "src/graph/lora.h"
 #include "src/models/model.h"
 #include "src/optim/groups.h"
 #include "src/runtime/software.h"
@@ -47,10 +48,48 @@ static void describe_self_check(const mpd_runner *runner, const mpd_notices *not
     mpd_notice(notices, "self-check %s", line);
 }
 
+static void describe_adapters(const mpd_runner *runner, const mpd_notices *notices) {
+    const mpd_lora_config *lora = &runner->config->model.lora;
+    const mpd_graph *graph = runner->model.graphs[0];
+    int64_t layers = 0;
+    mpd_linear_layer layer;
+    for (int op = 0; op < mpd_graph_op_count(graph); op++)
+        layers += mpd_graph_linear_layer(graph, op, &layer) && layer.is_adapted;
+    if (layers > 0)
+        mpd_notice(notices, "LoRA       rank %lld, alpha %g, on %s%s", (long long)lora->rank, lora->alpha,
+                   mpd_phrase_of(layers, "layer").text,
+                   lora->base == MPD_LORA_BASE_NF4 ? "; the base in nf4" : "");
+}
+
+static void describe_sharing(const mpd_runner *runner, const mpd_engine *engine, const mpd_notices *notices) {
+    const mpd_footprint *footprint = &runner->footprint;
+    const mpd_comm_options *comm = &runner->config->comm;
+    const bool scatters = comm->reduce == MPD_REDUCE_ALLREDUCE && footprint->shard > MPD_SHARD_OPTIMIZER;
+    if (footprint->batching.ranks > 1)
+        mpd_notice(notices, "gradients  %s over %s, in %s of %s",
+                   mpd_key_word("comm.reduce", scatters ? MPD_REDUCE_REDUCE_SCATTER : comm->reduce),
+                   mpd_engine_transport_name(engine), mpd_phrase_of(footprint->engine.buckets, "bucket").text,
+                   mpd_dtype_name(footprint->engine.wire_dtype));
+    if (footprint->batching.ranks > 1 || footprint->shard > MPD_SHARD_OPTIMIZER)
+        mpd_notice(notices, "sharding   %s (ZeRO-%d)%s", mpd_key_word("comm.shard", footprint->shard),
+                   (int)footprint->shard, comm->shard == MPD_SHARD_AUTO ? ", chosen to fit" : "");
+}
+
+static void describe_memory(const mpd_runner *runner, const mpd_notices *notices) {
+    const int64_t *bytes = runner->footprint.bytes;
+    mpd_notice(notices, "memory     about %s a rank, %s of it activations",
+               mpd_phrase_bytes(runner->footprint.total).text,
+               mpd_phrase_bytes(bytes[MPD_BYTES_ACTIVATIONS]).text);
+    if (bytes[MPD_BYTES_OFFLOADED] > 0)
+        mpd_notice(notices, "offload    %s a rank of master weights and optimizer state, in host memory",
+                   mpd_phrase_bytes(bytes[MPD_BYTES_OFFLOADED]).text);
+    if (runner->is_tight && runner->device->kind != MPD_DEVICE_CPU)
+        mpd_notice(notices, "warning: that leaves little of the GPU's memory for CUDA and NCCL themselves");
+}
+
 void mpd_runner_describe(const mpd_runner *runner, const mpd_engine *engine, const mpd_notices *notices) {
     static const char *const scales[] = {
         [MPD_SCALE_DYNAMIC] = "dynamic", [MPD_SCALE_NONE] = "no", [MPD_SCALE_CONSTANT] = "constant"};
-    static const char *const reductions[] = {"allreduce", "reduce_scatter", "ordered"};
     const mpd_config *config = runner->config;
     const mpd_footprint *footprint = &runner->footprint;
     mpd_notice(notices, "model      %s, %s", mpd_family_of(&config->model)->name,
@@ -59,6 +98,7 @@ void mpd_runner_describe(const mpd_runner *runner, const mpd_engine *engine, con
         mpd_notice(notices, "frozen     %s of them; %s are trained",
                    mpd_phrase_count(footprint->frozen_parameters).text,
                    mpd_phrase_count(footprint->parameters - footprint->frozen_parameters).text);
+    describe_adapters(runner, notices);
     mpd_notice(notices, "precision  %s, %s loss scale, %s master weights",
                mpd_dtype_name(config->precision.dtype), scales[mpd_scaler_mode(&config->precision)],
                config->precision.master_weights ? "FP32" : "no");
@@ -67,17 +107,12 @@ void mpd_runner_describe(const mpd_runner *runner, const mpd_engine *engine, con
     mpd_software_describe(software, MPD_LABEL_WIDTH, notices);
     json_decref(software);
     describe_self_check(runner, notices);
-    if (footprint->batching.ranks > 1)
-        mpd_notice(notices, "gradients  %s over %s, in %s of %s", reductions[config->comm.reduce],
-                   mpd_engine_transport_name(engine), mpd_phrase_of(footprint->engine.buckets, "bucket").text,
-                   mpd_dtype_name(footprint->engine.wire_dtype));
+    describe_sharing(runner, engine, notices);
     mpd_notice(notices, "data       %s", mpd_data_describe(runner->data));
     mpd_notice(notices, "batch      %s, in micro-batches of %lld%s",
                mpd_phrase_of(footprint->batching.batch, "sample").text,
                (long long)footprint->batching.micro_batch, footprint->batching.packs ? ", packed" : "");
-    mpd_notice(notices, "memory     about %s a rank, %s of it activations",
-               mpd_phrase_bytes(footprint->total).text,
-               mpd_phrase_bytes(footprint->bytes[MPD_BYTES_ACTIVATIONS]).text);
+    describe_memory(runner, notices);
     mpd_batching_warn_of_idle_ranks(footprint->batching, notices);
 }
 

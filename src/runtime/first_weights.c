@@ -2,6 +2,7 @@
 
 #include "src/base/json_file.h"
 #include "src/base/wording.h"
+#include "src/graph/lora.h"
 #include "src/models/model.h"
 
 #include <stdlib.h>
@@ -34,7 +35,7 @@ mpd_status mpd_first_weights_open(const mpd_resolved *resolved, const mpd_notice
     *first = (mpd_first_weights){.resolved = resolved};
     const int64_t added =
         resolved->source ? resolved->config.model.vocab - mpd_saved_model_sizes(resolved->source)->vocab : 0;
-    first->is_source = resolved->source && added <= 0;
+    first->is_source = resolved->source && added <= 0 && resolved->config.model.lora.rank == 0;
     if (added > 0)
         mpd_notice(notices, "note: the model's tables grow by %s", mpd_phrase_of(added, "added token").text);
     if (!resolved->source || !mpd_family_of(&resolved->config.model)->head)
@@ -133,7 +134,9 @@ mpd_status mpd_first_weights_read(void *context, int parameter, int64_t begin, i
     const mpd_tensor *tensor = mpd_graph_parameter(from->graph, parameter);
     const bool is_head =
         from->head_origins && mpd_tensor_matches(mpd_family_of(&resolved->config.model)->head, tensor->name);
-    if (resolved->source && !is_head) {
+    const bool is_new =
+        !resolved->source || (mpd_is_adapter(tensor->name) && !mpd_saved_model_base(resolved->source));
+    if (!is_new && !is_head) {
         const mpd_status fits = mpd_saved_model_check(resolved->source, tensor, error);
         const int64_t vocab = resolved->config.model.vocab;
         if (fits != MPD_OK && vocab > mpd_saved_model_sizes(resolved->source)->vocab &&
@@ -148,4 +151,12 @@ mpd_status mpd_first_weights_read(void *context, int parameter, int64_t begin, i
                         tensor->name, mpd_family_of(&resolved->config.model)->head);
     mpd_graph_initial_values(from->graph, parameter, begin, count, to);
     return is_head ? copy_known_rows(from, tensor, begin, count, to, error) : MPD_OK;
+}
+
+mpd_status mpd_saved_weights_read(void *context, int parameter, int64_t begin, int64_t count, float *to,
+                                  mpd_error *error) {
+    const mpd_saved_weights *from = context;
+    const mpd_tensor *tensor = mpd_graph_parameter(from->graph, parameter);
+    MPD_TRY(mpd_saved_model_check(from->model, tensor, error));
+    return mpd_saved_model_read(from->model, tensor->name, begin, count, to, error);
 }

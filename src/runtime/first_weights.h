@@ -8,7 +8,7 @@
 typedef struct {
     const mpd_resolved *resolved;
     const mpd_graph *graph; /* whose parameters are read; the caller sets it */
-    bool is_source;         /* they are the saved model's, with no new head and no added rows */
+    bool is_source;         /* they are the saved model's, with no new head, added rows or adapters */
     /* For each class, the row of the saved model's head, or -1. NULL without such a head. */
     int64_t *head_origins;
     bool has_new_classes;
@@ -23,6 +23,15 @@ void mpd_first_weights_close(mpd_first_weights *first);
 
 /* An mpd_initializer, whose context is the struct above. */
 mpd_status mpd_first_weights_read(void *context, int parameter, int64_t begin, int64_t count, float *to,
+                                  mpd_error *error);
+
+/* Another, for weights that must be just those of a saved model. */
+typedef struct {
+    mpd_saved_model *model;
+    const mpd_graph *graph;
+} mpd_saved_weights;
+
+mpd_status mpd_saved_weights_read(void *context, int parameter, int64_t begin, int64_t count, float *to,
                                   mpd_error *error);
 
 #endif

@@ -66,12 +66,17 @@ void mpd_gradient_stats_destroy(mpd_gradient_stats *stats) {
 }
 
 static void sample_masters(const mpd_gradient_stats *stats, float *to) {
+    mpd_error latched; /* the next wait reports it */
+    if (stats->slice_count > 0 && stats->slices->is_on_host)
+        (void)mpd_engine_wait(stats->engine, &latched);
     for (const mpd_slice *slice = stats->slices; slice < stats->slices + stats->slice_count;
          slice++, to += SAMPLE_COUNT) {
-        const int64_t count = mpd_min(slice->count, SAMPLE_COUNT);
-        stats->device->backend->copy(stats->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to,
-                                     (const float *)slice->values + (slice->count - count) / 2,
-                                     count * (int64_t)sizeof *to);
+        const int64_t count = mpd_min(slice->count, SAMPLE_COUNT), bytes = count * (int64_t)sizeof *to;
+        const float *middle = (const float *)slice->values + (slice->count - count) / 2;
+        if (slice->is_on_host)
+            memcpy(to, middle, (size_t)bytes);
+        else
+            stats->device->backend->copy(stats->device, MPD_STREAM_COMPUTE, MPD_TO_HOST, to, middle, bytes);
     }
 }
 

@@ -2,14 +2,13 @@
 
 #include "src/optim/groups.h"
 
-bool mpd_patterns_freeze(const void *patterns, const char *tensor) {
-    const mpd_pattern_list *list = patterns;
+bool mpd_patterns_freeze(const mpd_pattern_list *list, const char *tensor, bool otherwise) {
     for (int i = list->count - 1; i >= 0; i--) {
         const bool is_exception = list->items[i][0] == '!';
         if (mpd_tensor_matches(list->items[i] + is_exception, tensor))
             return !is_exception;
     }
-    return false;
+    return otherwise;
 }
 
 static mpd_status refuse_unused(const char *key, const char *pattern, const char *why, const mpd_graph *graph,
@@ -41,7 +40,7 @@ static void note_matches(const mpd_config *config, const mpd_tensor *tensor, mat
 mpd_status mpd_patterns_check(const mpd_config *config, const mpd_model *model, mpd_error *error) {
     const mpd_pattern_list *freeze = &config->train.freeze;
     matches found = {0};
-    if (freeze->count > 0 && freeze->items[0][0] == '!')
+    if (freeze->count > 0 && freeze->items[0][0] == '!' && config->model.lora.rank == 0)
         return MPD_FAIL(
             error, MPD_BAD_INPUT,
             "train.freeze starts with the exception \"%s\", so it freezes nothing there; to train "

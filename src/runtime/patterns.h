@@ -4,8 +4,8 @@
 
 #include "src/models/model.h"
 
-/* For a graph's options. The context is an mpd_pattern_list, of which the last that matches decides. */
-bool mpd_patterns_freeze(const void *patterns, const char *tensor);
+/* The last pattern that matches decides. If none does, the result is `otherwise`. */
+bool mpd_patterns_freeze(const mpd_pattern_list *list, const char *tensor, bool otherwise);
 
 /* Refuses a pattern that has no effect, which is a slip, and a model with nothing left to train. */
 mpd_status mpd_patterns_check(const mpd_config *config, const mpd_model *model, mpd_error *error);

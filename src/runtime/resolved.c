@@ -210,6 +210,7 @@ mpd_status mpd_resolved_open(const mpd_config *given, mpd_saved_model *resumed, 
         return open_data(resolved, resolved->source, MPD_MODEL_FINE_TUNES, comm, notices, error);
     }
     resolved->config = *given;
+    resolved->resumed = resumed;
     if (names_another_tokenizer(given, resumed))
         MPD_TRY(take_settings(given, comm, notices, resolved, error));
     mpd_model_config *model = &resolved->config.model;
@@ -230,7 +231,7 @@ mpd_status mpd_resolved_open_model(const mpd_config *given, const char *path, mp
     MPD_TRY(mpd_saved_model_open(path, comm, notices, &resolved->source, error));
     MPD_TRY(inherit(resolved, resolved->source, false, error));
     take_template(resolved, resolved->source);
-    resolved->config.model.dropout = 0;
+    resolved->config.model.dropout = resolved->config.model.lora.dropout = 0;
     resolved->config.train.freeze.count = resolved->config.optimizer.groups.count = 0;
     return open_data(resolved, resolved->source, MPD_MODEL_EVALUATES, comm, notices, error);
 }
@@ -260,6 +261,7 @@ mpd_config mpd_resolved_settings(const mpd_resolved *resolved, const mpd_config 
     mpd_config settings = *given;
     settings.optimizer.lr = resolved->config.optimizer.lr;
     settings.precision.dtype = resolved->config.precision.dtype;
+    settings.model.lora.base = resolved->config.model.lora.base;
     settings.schedule = resolved->config.schedule;
     settings.data.date = resolved->config.data.date;
     return settings;

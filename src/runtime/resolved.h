@@ -10,6 +10,8 @@
 typedef struct {
     mpd_config config;       /* borrows its strings from the settings that it was opened with */
     mpd_saved_model *source; /* of the weights; NULL if they are drawn at random */
+    const mpd_saved_model
+        *resumed; /* or in its place the run's checkpoint, while the caller keeps that open */
     mpd_data *data;
     mpd_path tokenizer, template; /* what the same members of config.data may point to */
     mpd_date date;                /* the same for config.data.date, if that was auto */
@@ -18,6 +20,7 @@ typedef struct {
     struct {
         int64_t usual, with_batch_norm;
     } kept_micro_batch;
+    mpd_shard kept_shard; /* the same for comm.shard */
 } mpd_resolved;
 
 /* All of these are collective, and agreed. */
@@ -42,7 +45,7 @@ mpd_status mpd_resolved_open_data(const mpd_config *given, mpd_comm *comm, const
 void mpd_resolved_close(mpd_resolved *resolved);
 
 /* The given settings, with what was chosen for those that a run must keep: the rate, the schedule, the
- * precision and the date. It borrows from both. */
+ * precision, the date and lora.base. It borrows from both. */
 mpd_config mpd_resolved_settings(const mpd_resolved *resolved, const mpd_config *given);
 
 #endif

@@ -2,14 +2,30 @@
 
 #include "src/base/wording.h"
 #include "src/runtime/machine.h"
+#include "src/runtime/remedies.h"
 #include "src/runtime/warm_up.h"
 
+#include <stdlib.h>
+
+/* A CPU multiplies one record of some length nearly as fast as many, and so gains what padding would take.
+ * The losses are the same. Sharded weights would be gathered for each record. */
+static bool validates_singly(const mpd_runner *runner) {
+    enum { LOOKED_AT = 256, SHORTEST_MEAN = 64 };
+    if (runner->device->kind != MPD_DEVICE_CPU || runner->footprint.shard == MPD_SHARD_WEIGHTS ||
+        !mpd_data_has_records(runner->data, MPD_SPLIT_VALID))
+        return false;
+    const mpd_batch_range some = {MPD_SPLIT_VALID, 0,
+                                  mpd_min(mpd_data_count(runner->data, MPD_SPLIT_VALID), LOOKED_AT)};
+    return some.samples > 0 && mpd_batch_total(runner->data, some).sizes[0] >= SHORTEST_MEAN * some.samples;
+}
+
 static mpd_status plan(mpd_runner *runner, const mpd_footprint_request *request, mpd_error *error) {
-    const bool has_records = request->trains && mpd_data_has_records(runner->data, MPD_SPLIT_TRAIN);
-    MPD_TRY(mpd_model_for(runner->config, request->kind, has_records, &runner->model, error));
+    MPD_TRY(mpd_model_for(&request->model, &runner->model, error));
     MPD_TRY(mpd_footprint_choose(request, &runner->model, &runner->footprint, error));
     runner->footprint.batching.rank = mpd_comm_topology(runner->comm)->rank;
-    return mpd_footprint_check(request, &runner->model, &runner->footprint, error);
+    runner->footprint.batching.validates_singly = validates_singly(runner);
+    runner->is_tight = !mpd_footprint_is_comfortable(request, &runner->footprint);
+    return mpd_footprint_check(request, &runner->footprint, error);
 }
 
 /* Without fused attention a GPU multiplies packed records with its plain kernel, which costs more than
@@ -72,12 +88,15 @@ mpd_status mpd_runner_open(const mpd_resolved *resolved, mpd_comm *comm, mpd_dev
     /* Every rank must choose the same micro-batch, so all reckon with the most threads and the least room. */
     int64_t threads = device->threads;
     MPD_TRY(mpd_comm_reduce(comm, "planning memory", &threads, 0, 1, error));
+    const bool packs = trains && mpd_data_has_records(runner->data, MPD_SPLIT_TRAIN);
     mpd_footprint_request request = {
-        .config = runner->config,
-        .kind = device->kind,
+        .model = {runner->config, device->kind, trains, packs,
+                  .lists_targets = packs || mpd_data_has_records(runner->data, MPD_SPLIT_VALID),
+                  .weights = resolved->resumed ? resolved->resumed : resolved->source},
         .threads = (int)threads,
         .ranks = mpd_comm_topology(comm)->ranks,
-        .trains = trains,
+        .is_resumed = resolved->resumed != NULL,
+        .kept_shard = resolved->kept_shard,
         .kept = resolved->kept_micro_batch.usual,
         .kept_with_batch_norm = resolved->kept_micro_batch.with_batch_norm,
     };
@@ -101,13 +120,35 @@ void mpd_runner_close(mpd_runner *runner) {
     *runner = (mpd_runner){0};
 }
 
-int64_t mpd_runner_micro_batches(const mpd_runner *runner, mpd_batch_range batch) {
-    return mpd_ceil_div(batch.samples, runner->footprint.batching.micro_batch);
+mpd_status mpd_runner_open_engine(const mpd_runner *runner, int objective, mpd_engine **engine,
+                                  mpd_error *error) {
+    const mpd_engine_options options =
+        mpd_engine_options_for(runner->config, runner->model.graphs[objective], &runner->footprint);
+    mpd_status status = options.tensors ? MPD_OK : MPD_OUT_OF_MEMORY(error);
+    status = mpd_comm_agree(runner->comm, "listing the weights", status, error);
+    if (status == MPD_OK)
+        status = mpd_engine_create(&options, runner->comm, runner->device, engine, error);
+    free((void *)options.tensors);
+    return status;
 }
 
-mpd_pass mpd_runner_pass(const mpd_runner *runner, int64_t micro_batch) {
-    return (mpd_pass){mpd_loader_micro_batch(runner->loader, micro_batch), runner->storage,
-                      .loss = &runner->findings->loss};
+int64_t mpd_runner_micro_batches(const mpd_runner *runner, mpd_batch_range batch) {
+    const mpd_batching batching = runner->footprint.batching;
+    return mpd_ceil_div(
+        batch.samples,
+        (batch.split == MPD_SPLIT_VALID ? mpd_batching_for_validation(batching) : batching).micro_batch);
+}
+
+int64_t mpd_runner_rounds(const mpd_runner *runner, mpd_batch_range batch) {
+    return mpd_ceil_div(mpd_runner_micro_batches(runner, batch), runner->footprint.batching.ranks);
+}
+
+mpd_pass mpd_runner_pass(const mpd_runner *runner, mpd_batch_range batch, int64_t round, bool is_idle) {
+    const int64_t number = round * runner->footprint.batching.ranks + runner->footprint.batching.rank;
+    mpd_pass pass = {.storage = runner->storage, .loss = &runner->findings->loss};
+    if (!is_idle && number < mpd_runner_micro_batches(runner, batch))
+        pass.batch = mpd_loader_micro_batch(runner->loader, number);
+    return pass;
 }
 
 double mpd_runner_peak_flops(const mpd_runner *runner) {

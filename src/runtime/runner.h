@@ -19,6 +19,7 @@ typedef struct {
     mpd_comm *comm;
     mpd_device *device;
     mpd_footprint footprint;
+    bool is_tight; /* it fits, but with little to spare */
     mpd_model model;
     mpd_storage storage; /* of the first graph, which the weights' owner sets */
     void *arena;
@@ -32,10 +33,18 @@ mpd_status mpd_runner_open(const mpd_resolved *resolved, mpd_comm *comm, mpd_dev
                            mpd_runner *runner, mpd_error *error);
 void mpd_runner_close(mpd_runner *runner);
 
-int64_t mpd_runner_micro_batches(const mpd_runner *runner, mpd_batch_range batch);
+/* Collective, and agreed. The engine that stores an objective's tensors. */
+mpd_status mpd_runner_open_engine(const mpd_runner *runner, int objective, mpd_engine **engine,
+                                  mpd_error *error);
 
-/* A forward pass over one of this rank's micro-batches of the batch that the loader holds. */
-mpd_pass mpd_runner_pass(const mpd_runner *runner, int64_t micro_batch);
+/* In round i, rank r takes micro-batch i * ranks + r. Since weights may be sharded, every rank runs a pass in
+ * every round. */
+int64_t mpd_runner_micro_batches(const mpd_runner *runner, mpd_batch_range batch);
+int64_t mpd_runner_rounds(const mpd_runner *runner, mpd_batch_range batch);
+
+/* This rank's forward pass in a round of the batch that the loader holds. It is idle if that is asked for, or
+ * if no micro-batch is left for this rank. */
+mpd_pass mpd_runner_pass(const mpd_runner *runner, mpd_batch_range batch, int64_t round, bool is_idle);
 
 /* Of all ranks, taking them to be like this one. 0 if it is unknown, as when ranks share cores. */
 double mpd_runner_peak_flops(const mpd_runner *runner);

@@ -7,17 +7,15 @@ static const char *const what = "validation";
 
 static mpd_status evaluate(const mpd_runner *runner, mpd_batch_range batch, mpd_batch_range next,
                            mpd_error *error) {
-    const mpd_batching batching = runner->footprint.batching;
-    MPD_TRY(mpd_loader_take(runner->loader, batch, error));
+    const mpd_status status = mpd_loader_take(runner->loader, batch, error);
     mpd_loader_read_ahead(runner->loader, next);
-    for (int64_t number = batching.rank; number < mpd_runner_micro_batches(runner, batch);
-         number += batching.ranks) {
-        mpd_pass pass = mpd_runner_pass(runner, number);
+    for (int64_t round = 0; round < mpd_runner_rounds(runner, batch); round++) {
+        mpd_pass pass = mpd_runner_pass(runner, batch, round, status != MPD_OK);
         pass.metrics = runner->findings->metrics;
         mpd_graph_evaluate(runner->model.graphs[0], &pass);
         mpd_comm_keep_alive(runner->comm);
     }
-    return mpd_device_finish(runner->device, MPD_STREAM_COMPUTE, error);
+    return status == MPD_OK ? mpd_storage_wait(&runner->storage, runner->device, error) : status;
 }
 
 /* Exact sums add word by word, over ranks and over items alike. */

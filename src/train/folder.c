@@ -94,10 +94,12 @@ static mpd_status copy_config(const char *from, const char *to, mpd_error *error
     return status;
 }
 
-/* An attempt that ended before its first checkpoint cannot be resumed, but its records may tell why. */
+/* An attempt that ended before its first checkpoint cannot be resumed, but its records may tell why. Its
+ * base model goes with them, or it would pass for the new attempt's. */
 static mpd_status set_aside(const mpd_run *run, mpd_error *error) {
-    static const char *const names[] = {MPD_METRICS_FILE, MPD_PRECISION_FILE, "tensorboard"};
-    const char *folder = run->given->run.dir;
+    static const char *const names[] = {MPD_BASE_LINK, MPD_METRICS_FILE, MPD_PRECISION_FILE, "tensorboard"};
+    const char *folder = run->given->run.dir, *from = run->given->model.from;
+    const bool keeps_base = from && mpd_paths_are_one(from, mpd_path_join(folder, MPD_BASE_LINK).text);
     char name[32];
     int number = 0;
     do
@@ -106,7 +108,7 @@ static mpd_status set_aside(const mpd_run *run, mpd_error *error) {
     const mpd_path attempt = mpd_path_join(folder, name);
     MPD_TRY(mpd_folder_make(attempt.text, error));
     MPD_TRY(copy_config(folder, attempt.text, error));
-    for (int i = 0; i < MPD_COUNT_OF(names); i++)
+    for (int i = keeps_base; i < MPD_COUNT_OF(names); i++)
         if (rename(mpd_path_join(folder, names[i]).text, mpd_path_join(attempt.text, names[i]).text) &&
             errno != ENOENT)
             return MPD_FAIL(error, MPD_FAILED, "cannot move %s into %s: %s", names[i], attempt.text,

@@ -65,6 +65,7 @@ static mpd_status take_step(mpd_run *run, mpd_step_report *report, mpd_error *er
         mpd_gradient_stats_begin(run->gradient_stats[i]);
 
     mpd_step_request request = {.status = mpd_trainer_passes(&run->trainer, &step, error)};
+    mpd_store_release_slices(run->store); /* the update is about to change them */
     cast_votes(run, started, request.votes);
     const mpd_status status = mpd_trainer_finish(&run->trainer, &step, &request, report, error);
     if (status != MPD_OK && status != MPD_DIVERGED)

@@ -46,11 +46,12 @@ json_t *mpd_run_state(const mpd_run *run) {
     const mpd_data *data = run->resolved.data;
     const mpd_config settings = mpd_resolved_settings(&run->resolved, run->given);
     json_t *state =
-        json_pack("{s:o, s:o, s:b, s:o, s:{s:i, s:b, s:I, s:o}}", "config", mpd_config_to_json(&settings),
-                  "model", mpd_config_model_to_json(&run->resolved.config), "bytes",
-                  mpd_data_get_shape(data)->bytes, "data", mpd_data_state(data), "machine", "ranks",
+        json_pack("{s:O*, s:o, s:o, s:b, s:o, s:{s:i, s:b, s:I, s:s, s:o}}", "base", run->base, "config",
+                  mpd_config_to_json(&settings), "model", mpd_config_model_to_json(&run->resolved.config),
+                  "bytes", mpd_data_get_shape(data)->bytes, "data", mpd_data_state(data), "machine", "ranks",
                   mpd_comm_topology(run->comm)->ranks, "gpu", run->device->kind == MPD_DEVICE_CUDA,
-                  "micro_batch", (json_int_t)run->trainer.runner.footprint.batching.micro_batch, "software",
+                  "micro_batch", (json_int_t)run->trainer.runner.footprint.batching.micro_batch, "shard",
+                  mpd_key_word("comm.shard", run->trainer.runner.footprint.shard), "software",
                   mpd_runner_software(&run->trainer.runner, run->trainer.engines[0]));
     if (json_object_update_new(state, course_state(run)) == 0 && add_class_names(data, state) &&
         mpd_trainer_save(&run->trainer, state))
@@ -73,7 +74,14 @@ static mpd_status open_resumed(mpd_run *run, mpd_error *error) {
             return status;
         }
     }
-    return checkpoint ? mpd_saved_model_adopt(checkpoint, run->comm, &run->resumed, error) : MPD_OK;
+    return checkpoint ? mpd_saved_model_adopt(checkpoint, run->given->model.from, run->comm, run->notices,
+                                              &run->resumed, error)
+                      : MPD_OK;
+}
+
+/* With LoRA, a changed model.from has been verified to be the same base in another place. */
+static bool names_base(const mpd_run *run) {
+    return run->given->model.from && mpd_saved_model_base(run->resumed);
 }
 
 /* Appends a line for each change, and returns their kinds. */
@@ -81,7 +89,7 @@ static unsigned list_changes(const mpd_run *run, const bool is_same[2], mpd_erro
     const mpd_config *saved = &run->resolved.saved;
     mpd_config before = *saved;
     before.model = *mpd_saved_model_sizes(run->resumed);
-    before.model.from = mpd_path_became_name(saved->model.from, run->given->model.from)
+    before.model.from = mpd_path_became_name(saved->model.from, run->given->model.from) || names_base(run)
                             ? run->given->model.from
                             : saved->model.from;
     /* A template's file may move, since what it says is part of the data's content. */
@@ -104,8 +112,9 @@ static unsigned list_changes(const mpd_run *run, const bool is_same[2], mpd_erro
 static mpd_status check_same_start(const mpd_run *run, mpd_error *error) {
     const char *from = run->given->model.from, *before = run->resolved.saved.model.from,
                *folder = run->given->run.dir;
-    if (!from || (before && (strcmp(from, before) == 0 || mpd_path_became_name(before, from) ||
-                             mpd_paths_are_one(from, before))))
+    if (!from || names_base(run) ||
+        (before && (strcmp(from, before) == 0 || mpd_path_became_name(before, from) ||
+                    mpd_paths_are_one(from, before))))
         return MPD_OK;
     if (mpd_paths_are_one(from, folder))
         return MPD_FAIL(error, MPD_BAD_INPUT, "run.dir is model.from's folder, %s; choose a new one", folder);
@@ -161,6 +170,8 @@ mpd_status mpd_run_find_start(mpd_run *run, mpd_error *error) {
     bool is_same[2];
     MPD_TRY(open_resumed(run, error));
     MPD_TRY(mpd_resolved_open(run->given, run->resumed, run->comm, run->notices, &run->resolved, error));
+    if (run->resolved.config.model.lora.rank > 0 && !run->resumed && !run->resolved.source)
+        return MPD_FAIL(error, MPD_BAD_INPUT, "lora.rank needs a trained model to adapt; set model.from");
     if (run->given->eval.patience > 0 && mpd_data_count(run->resolved.data, MPD_SPLIT_VALID) == 0)
         return MPD_FAIL(
             error, MPD_BAD_INPUT,
@@ -174,7 +185,7 @@ mpd_status mpd_run_find_start(mpd_run *run, mpd_error *error) {
     return MPD_OK;
 }
 
-void mpd_run_keep_micro_batch(mpd_run *run) {
+void mpd_run_keep_choices(mpd_run *run) {
     if (!run->resumed)
         return;
     const bool same_machine = json_integer_value(mpd_saved_model_state(run->resumed, "machine", "ranks")) ==
@@ -185,6 +196,13 @@ void mpd_run_keep_micro_batch(mpd_run *run) {
         mpd_max(json_integer_value(mpd_saved_model_state(run->resumed, "machine", "micro_batch")), 0);
     if (!run->is_changed && (same_machine || run->given->comm.reduce == MPD_REDUCE_ORDERED))
         run->resolved.kept_micro_batch.usual = saved;
+    const char *shard = json_string_value(mpd_saved_model_state(run->resumed, "machine", "shard"));
+    if (!run->is_changed && same_machine && run->resolved.saved.comm.shard == MPD_SHARD_AUTO) {
+        mpd_shard *kept = &run->resolved.kept_shard;
+        *kept = MPD_SHARD_OPTIMIZER;
+        while (shard && *kept < MPD_SHARD_WEIGHTS && strcmp(shard, mpd_key_word("comm.shard", *kept)) != 0)
+            (*kept)++;
+    }
     if (run->given->train.batch == run->resolved.saved.train.batch)
         run->resolved.kept_micro_batch.with_batch_norm = saved;
 }

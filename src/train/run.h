@@ -54,6 +54,7 @@ typedef struct {
     mpd_checkpoint_store *store;
     mpd_saved_model *resumed; /* until it is loaded: the folder's newest checkpoint, or else run.from */
     bool is_changed;          /* since that checkpoint */
+    json_t *base;             /* with LoRA, its checkpoints' reference to the base model */
     mpd_resolved resolved;
     mpd_device *device;
     mpd_trainer trainer;
@@ -81,11 +82,21 @@ mpd_status mpd_run_agree(const mpd_run *run, const char *what, mpd_status status
 /* Finds the checkpoint to go on from, opens the recipe, refuses what does not fit, and sets the counters. */
 mpd_status mpd_run_find_start(mpd_run *run, mpd_error *error);
 
-/* Keeps an automatic micro-batch as it was, since results depend on it. Once the device is open. */
-void mpd_run_keep_micro_batch(mpd_run *run);
+/* Keeps an automatic micro-batch and sharding as they were, since results depend on them. Once the device is
+ * open. */
+void mpd_run_keep_choices(mpd_run *run);
 
 /* What a checkpoint holds beside its tensors. NULL when memory runs out. */
 json_t *mpd_run_state(const mpd_run *run);
+
+/* ---- base_model.c: both do nothing without LoRA ---- */
+
+/* Makes the reference, which takes reading all of the base's weights unless they have been verified. */
+mpd_status mpd_run_refer_to_base(mpd_run *run, mpd_error *error);
+
+/* A base that is another run's checkpoint is hard-linked into this run's folder, since that run may prune it.
+ */
+void mpd_run_hold_base(mpd_run *run);
 
 /* ---- course.c ---- */
 
@@ -133,7 +144,7 @@ void mpd_run_tell_best(const mpd_run *run);
 /* ---- pictures.c ---- */
 
 /* A failure is only warned of. */
-void mpd_run_write_image_grid(const mpd_run *run); /* if the model generates images */
+void mpd_run_write_image_grid(const mpd_run *run); /* collective; if the model generates images */
 void mpd_run_write_report(const mpd_run *run);
 
 /* ---- saving.c ---- */

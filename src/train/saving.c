@@ -12,7 +12,7 @@ static const double guessed_bytes_per_second = 100e6, exit_seconds = 0.5;
 
 mpd_status mpd_run_start_saving(mpd_run *run, mpd_error *error) {
     const int64_t host_bytes =
-        run->trainer.runner.footprint.bytes[MPD_BYTES_SNAPSHOT] * mpd_comm_topology(run->comm)->local_ranks;
+        run->trainer.runner.footprint.engine.saved * mpd_comm_topology(run->comm)->local_ranks;
     run->saves.begun = run->saves.safe_at = mpd_clock_seconds();
     run->saves.seconds = exit_seconds + (double)host_bytes / guessed_bytes_per_second;
     return mpd_store_attach(run->store, run->device, run->trainer.slices, run->trainer.slice_count, error);

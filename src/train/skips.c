@@ -6,45 +6,52 @@ typedef struct {
     char op[MPD_NAME_BYTES];
 } culprit;
 
-/* The weights are as they were, so the forward pass overflows again, and this time it is watched. */
-static culprit find_forward_overflow(const mpd_trainer *trainer, int objective, mpd_batch_range batch) {
+/* Reads what the probe of a pass over this micro-batch has found. */
+static culprit read_probe(const mpd_runner *runner, const mpd_graph *graph, mpd_pass pass, int64_t number) {
+    const bool packs = runner->footprint.batching.packs;
+    culprit found = {.sample = -1};
+    uint64_t probe;
+    mpd_error latched; /* the next step reports it */
+    if (mpd_storage_wait(&pass.storage, runner->device, &latched) != MPD_OK ||
+        mpd_device_read(runner->device, &probe, pass.probe, sizeof probe, &latched) != MPD_OK ||
+        probe == UINT64_MAX)
+        return found;
+    /* As samples of one token each, a packed row gives the token's place. */
+    if (packs)
+        pass.batch.sizes[0] = 1;
+    int64_t within;
+    snprintf(found.op, sizeof found.op, "%s", mpd_graph_probed(graph, probe, &pass.batch, &within));
+    found.sample = mpd_data_number(runner->data, packs ? mpd_loader_position(runner->loader, number, within)
+                                                       : pass.batch.first_sample + within);
+    return found;
+}
+
+/* Collective. The weights are as they were, so the forward pass overflows again on `rank`, and this time it
+ * is watched. The other ranks' passes are idle. */
+static culprit find_forward_overflow(const mpd_trainer *trainer, int objective, mpd_batch_range batch,
+                                     int rank) {
     const mpd_runner *runner = &trainer->runner;
     const mpd_graph *graph = runner->model.graphs[objective];
-    culprit found = {.sample = -1};
     const mpd_batching batching = runner->footprint.batching;
-    for (int64_t number = batching.rank; number < mpd_runner_micro_batches(runner, batch);
-         number += batching.ranks) {
-        mpd_pass pass = mpd_runner_pass(runner, number);
+    culprit found = {.sample = -1};
+    for (int64_t round = 0; round < mpd_runner_rounds(runner, batch); round++) {
+        mpd_pass pass = mpd_runner_pass(runner, batch, round, batching.rank != rank || found.sample >= 0);
         pass.storage = mpd_binding_storage(&trainer->bindings[objective]);
         pass.training = true;
-        pass.probe = &runner->findings->probe;
-        runner->device->backend->fill(runner->device, pass.probe, 0xff, sizeof *pass.probe);
+        pass.probe = pass.batch.samples > 0 ? &runner->findings->probe : NULL;
+        if (pass.probe)
+            runner->device->backend->fill(runner->device, pass.probe, 0xff, sizeof *pass.probe);
         mpd_graph_evaluate(graph, &pass);
         mpd_comm_keep_alive(runner->comm);
-        uint64_t probe;
-        mpd_error latched; /* the next step reports it */
-        if (mpd_device_read(runner->device, &probe, pass.probe, sizeof probe, &latched) != MPD_OK)
-            break;
-        if (probe == UINT64_MAX)
-            continue;
-        /* As samples of one token each, a packed row gives the token's place. */
-        if (batching.packs)
-            pass.batch.sizes[0] = 1;
-        int64_t within;
-        snprintf(found.op, sizeof found.op, "%s", mpd_graph_probed(graph, probe, &pass.batch, &within));
-        found.sample =
-            mpd_data_number(runner->data, batching.packs ? mpd_loader_position(runner->loader, number, within)
-                                                         : pass.batch.first_sample + within);
-        break;
+        if (pass.probe)
+            found = read_probe(runner, graph, pass, round * batching.ranks + rank);
     }
     return found;
 }
 
 static mpd_status explain_forward_overflow(const mpd_run *run, int objective, mpd_batch_range batch, int rank,
                                            mpd_error *cause, mpd_error *error) {
-    culprit found = {.sample = -1};
-    if (mpd_comm_topology(run->comm)->rank == rank)
-        found = find_forward_overflow(&run->trainer, objective, batch);
+    culprit found = find_forward_overflow(&run->trainer, objective, batch, rank);
     MPD_TRY(mpd_comm_broadcast(run->comm, "tracing an overflow", rank, &found, sizeof found, error));
     char sample[48] = "";
     if (found.sample >= 0)

@@ -4,10 +4,12 @@
 /* Forward and backward over one micro-batch. Each finished gradient may start its bucket's reduction. */
 static void run_pass(mpd_trainer *trainer, int objective, const mpd_trainer_step *step,
                      const mpd_engine_pass *turn) {
-    mpd_gradient_stats *stats = step->gradient_stats ? step->gradient_stats[objective] : NULL;
+    mpd_gradient_stats *stats =
+        step->gradient_stats && !turn->is_idle ? step->gradient_stats[objective] : NULL;
     const mpd_binding binding = {trainer->bindings[objective].homes, turn->reduces ? stats : NULL};
     const mpd_pass pass = {
-        .batch = mpd_loader_micro_batch(trainer->runner.loader, turn->micro_batch),
+        .batch = turn->is_idle ? (mpd_batch){0}
+                               : mpd_loader_micro_batch(trainer->runner.loader, turn->micro_batch),
         .storage = mpd_binding_storage(&binding),
         .training = true,
         .add_gradients = turn->add_gradients,
@@ -33,8 +35,8 @@ mpd_status mpd_trainer_passes(mpd_trainer *trainer, const mpd_trainer_step *step
         /* Gradient accumulation. A rank that could not read its samples still takes part in the collectives.
          */
         for (mpd_engine_pass turn; mpd_engine_next_pass(trainer->engines[i], &turn);) {
-            if (status == MPD_OK)
-                run_pass(trainer, i, step, &turn);
+            turn.is_idle |= status != MPD_OK;
+            run_pass(trainer, i, step, &turn);
             mpd_comm_keep_alive(runner->comm);
         }
     }

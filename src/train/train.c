@@ -37,8 +37,7 @@ static mpd_status has_work(const mpd_run *run, bool *work, mpd_error *error) {
 static mpd_status load_weights(mpd_run *run, mpd_error *error) {
     if (!run->resumed)
         return mpd_trainer_start(&run->trainer, &run->resolved, run->notices, error);
-    return mpd_trainer_restore(&run->trainer, mpd_saved_model_checkpoint(run->resumed), run->is_changed,
-                               error);
+    return mpd_trainer_restore(&run->trainer, run->resumed, run->is_changed, error);
 }
 
 static mpd_status create_gradient_stats(mpd_run *run, mpd_error *error) {
@@ -58,9 +57,10 @@ static mpd_status start_and_train(mpd_run *run, mpd_error *error) {
     if (!work)
         return MPD_OK;
     MPD_TRY(mpd_machine_open(run->given, run->comm, run->notices, &run->device, error));
-    mpd_run_keep_micro_batch(run);
+    mpd_run_keep_choices(run);
     MPD_TRY(mpd_trainer_open(&run->resolved, run->comm, run->device, &run->trainer, error));
     MPD_TRY(load_weights(run, error));
+    MPD_TRY(mpd_run_refer_to_base(run, error));
     MPD_TRY(mpd_comm_agree(run->comm, "starting", create_gradient_stats(run, error), error));
     MPD_TRY(mpd_run_check_room(run, error));
 
@@ -68,11 +68,12 @@ static mpd_status start_and_train(mpd_run *run, mpd_error *error) {
     MPD_TRY(mpd_run_prepare_folder(run, error));
     MPD_TRY(mpd_run_start_saving(run, error));
     MPD_TRY(mpd_run_open_logs(run, error));
+    mpd_run_hold_base(run);
     mpd_run_restore_best(run);
     mpd_run_introduce(run);
     /* Open files would keep a pruned checkpoint's space taken. */
     mpd_saved_model_close(run->resumed);
-    run->resumed = NULL;
+    run->resolved.resumed = run->resumed = NULL;
     const mpd_status status = mpd_run_loop(run, error);
     mpd_run_write_report(run);
     return status;
@@ -107,6 +108,7 @@ static mpd_status train_once(const mpd_config *config, mpd_comm *comm, const mpd
     if (mpd_comm_is_broken(comm))
         return status;
     mpd_run_close_logs(&run);
+    json_decref(run.base);
     mpd_store_close(run.store);
     for (int i = 0; i < MPD_MAX_OBJECTIVES; i++)
         mpd_gradient_stats_destroy(run.gradient_stats[i]);

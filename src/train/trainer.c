@@ -6,18 +6,6 @@
 
 #include <stdlib.h>
 
-static mpd_status open_engine(const mpd_runner *runner, const mpd_graph *graph, mpd_engine **engine,
-                              mpd_error *error) {
-    const mpd_engine_options options =
-        mpd_engine_options_for(runner->config, graph, runner->footprint.batching);
-    mpd_status status = options.tensors ? MPD_OK : MPD_OUT_OF_MEMORY(error);
-    status = mpd_comm_agree(runner->comm, "listing the weights", status, error);
-    if (status == MPD_OK)
-        status = mpd_engine_create(&options, runner->comm, runner->device, engine, error);
-    free((void *)options.tensors);
-    return status;
-}
-
 static mpd_status bind(mpd_trainer *trainer, mpd_error *error) {
     const mpd_model *model = &trainer->runner.model;
     trainer->runner.storage = mpd_binding_storage(&trainer->bindings[0]);
@@ -41,7 +29,7 @@ mpd_status mpd_trainer_open(const mpd_resolved *resolved, mpd_comm *comm, mpd_de
     MPD_TRY(mpd_runner_open(resolved, comm, device, true, &trainer->runner, error));
     trainer->objectives = model->objectives;
     for (int i = 0; i < trainer->objectives; i++)
-        MPD_TRY(open_engine(&trainer->runner, model->graphs[i], &trainer->engines[i], error));
+        MPD_TRY(mpd_runner_open_engine(&trainer->runner, i, &trainer->engines[i], error));
     return mpd_comm_agree(comm, "listing the weights", bind(trainer, error), error);
 }
 
@@ -72,10 +60,13 @@ mpd_status mpd_trainer_start(mpd_trainer *trainer, const mpd_resolved *resolved,
     return MPD_OK;
 }
 
-mpd_status mpd_trainer_restore(mpd_trainer *trainer, mpd_checkpoint *checkpoint, bool forgives,
+mpd_status mpd_trainer_restore(mpd_trainer *trainer, mpd_saved_model *saved, bool forgives,
                                mpd_error *error) {
     for (int i = 0; i < trainer->objectives; i++) {
-        MPD_TRY(mpd_engine_restore(trainer->engines[i], checkpoint, i, error));
+        mpd_saved_weights base = {saved, trainer->runner.model.graphs[i]};
+        MPD_TRY(mpd_engine_restore(trainer->engines[i], mpd_saved_model_checkpoint(saved), i,
+                                   mpd_saved_model_base(saved) ? mpd_saved_weights_read : NULL, &base,
+                                   error));
         if (forgives)
             mpd_engine_forgive_skips(trainer->engines[i]);
     }

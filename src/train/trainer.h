@@ -27,8 +27,7 @@ mpd_status mpd_trainer_start(mpd_trainer *trainer, const mpd_resolved *resolved,
                              mpd_error *error);
 
 /* These four are the engine's calls, for each engine in turn. Changed settings forgive the skips. */
-mpd_status mpd_trainer_restore(mpd_trainer *trainer, mpd_checkpoint *checkpoint, bool forgives,
-                               mpd_error *error);
+mpd_status mpd_trainer_restore(mpd_trainer *trainer, mpd_saved_model *saved, bool forgives, mpd_error *error);
 bool mpd_trainer_save(const mpd_trainer *trainer, json_t *state);
 mpd_status mpd_trainer_wait(const mpd_trainer *trainer, mpd_error *error);
 mpd_status mpd_trainer_verify(const mpd_trainer *trainer, const mpd_notices *notices, mpd_error *error);

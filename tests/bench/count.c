@@ -106,10 +106,11 @@ static mpd_status run(mpd_config *config, mpd_model *model, counter *all, mpd_er
     if (strcmp(mpd_family_of(&config->model)->name, "gpt2") != 0 || config->model.vocab == 0 ||
         config->model.dropout > 0)
         return MPD_FAIL(error, MPD_BAD_INPUT, "this counts gpt2 with a model.vocab and no dropout");
-    const mpd_footprint_request request = {config, MPD_DEVICE_CUDA, 1, 1, true, .room = INT64_MAX};
+    const mpd_footprint_request request = {
+        {config, MPD_DEVICE_CUDA, .trains = true}, 1, 1, .room = INT64_MAX};
     mpd_footprint footprint;
     MPD_TRY(mpd_model_resolve(&config->model, error));
-    MPD_TRY(mpd_model_for(config, MPD_DEVICE_CUDA, false, model, error));
+    MPD_TRY(mpd_model_for(&request.model, model, error));
     MPD_TRY(mpd_footprint_choose(&request, model, &footprint, error));
     MPD_TRY(mpd_model_bind(model, &all->device, &nowhere, error));
     mpd_pass pass = {.batch = mpd_batch_largest(&model->batch, footprint.batching.micro_batch),

@@ -47,11 +47,9 @@ class BadInput(Case):
                     self.refused("test.yaml", *settings.split(), saying=message, ranks=ranks)
                     self.assertFalse((self.folder / "run").exists())
 
-    def test_advice_on_memory_leaves_out_what_is_set_already(self):
+    def test_advice_on_memory_leaves_out_what_is_not_enough(self):
         long = "model.vocab=9 model.width=4 model.context=1000000 model.ffn_width=1000000 train.batch=1"
-        words = ["test.yaml", "data.train=synthetic", *long.split()]
-        self.refused(*words, saying="; set train.recompute=true, or lower model.context")
-        self.refused(*words, "train.recompute=true", saying="; lower model.context")
+        self.refused("test.yaml", "data.train=synthetic", *long.split(), saying="; lower model.context")
 
     def test_a_bad_token_found_late_loses_nothing(self):
         count = (1 << 22) + (1 << 20)

@@ -60,16 +60,20 @@ class Configs(Case):
     def test_the_ready_configs_run(self):
         self.write_images()
         self.write_texts()
+        tuning = ["data.train=chats.jsonl", "model.from=llama", "model.context=1024"]
         changes = {
             "encoder-bench": SMALL,
             "fashion-dcgan": [f"data.train={IMAGES}", "train.micro_batch=4"],
             "fashion-mlp": split("x.npy", "y.npy"),
             "fashion-resnet": [*split(IMAGES, LABELS), "train.micro_batch=4"],
             "fashion-vit": split(IMAGES, LABELS),
+            "full-finetune": tuning,
             "gpt-tiny": [],
             "gpt2-124m": [*SMALL, "model.width=48"],
             "gpt2-finetune": [*TEXT, "model.from=gpt2"],
             "llama-pretrain": [*SMALL, "model.width=72", "data.train=train*.bin"],
+            "lora": tuning,
+            "qlora": tuning,
             "quickstart": [],
             "resnet50": ["data.train=train", "data.valid=val", "model.image_height=64", "model.width=8"],
             "shakespeare": TEXT,

@@ -246,7 +246,7 @@ class Downloads(Case):
                 "config.json": self.published["config.json"],
                 "pytorch_model.bin": b"1",
             },
-            "PEFT adapter": {"adapter_config.json": b"{}"},
+            "has no adapter_model.safetensors": {"adapter_config.json": b"{}"},
             "has no config.json": {WEIGHTS: self.weights},
         }
         for message, files in others.items():

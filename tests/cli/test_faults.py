@@ -106,6 +106,15 @@ class OnTheHost(Faults):
         for rank in (0, 1):
             self.sweep_preloaded("own-allocation", rank, 6)
 
+    def test_with_adapters_on_sharded_weights_in_nf4_and_offload(self):
+        self.train(run="base")
+        adapted = "model.from=base", "lora.rank=2", "lora.base=nf4"
+        self.prepare(
+            *adapted, "checkpoint.keep_best=false", "comm.shard=weights", "run.offload=true", ranks=1
+        )
+        self.sweep_preloaded("allocation", 0, 60)
+        self.sweep_preloaded("disk", 0, 8)
+
     def test_writes_syncs_and_renames_on_either_of_two_ranks(self):
         self.prepare(ranks=2)
         for rank in (0, 1):
@@ -131,10 +140,15 @@ class OnTheHost(Faults):
 
 
 class Exporting(Case):
+    flags = ()
+
+    def make_run(self):
+        self.train()
+
     def export(self, call):
         shutil.rmtree(self.folder / "out", ignore_errors=True)
         self.environment["FAULT_AT"] = str(call)
-        return self.mpdist("export", "run", "out", code=None)
+        return self.mpdist("export", "run", "out", *self.flags, code=None)
 
     def files(self):
         return {path.name: path.read_bytes() for path in self.folder.glob("out/[!.]*")}
@@ -143,7 +157,7 @@ class Exporting(Case):
         if not (BIN / "libfaults.so").exists():
             self.skipTest("a sanitizer's build cannot preload the faults")
         self.configure({**GPT2, "layers": 1}, train={"steps": 1})
-        self.train()
+        self.make_run()
         self.environment.update(
             LD_PRELOAD=str(BIN / "libfaults.so"), FAULT_KIND="allocation", FAULT_COUNT="count"
         )
@@ -159,6 +173,16 @@ class Exporting(Case):
                 else:
                     self.assertRegex(result.stderr, r"mpdist: \S")
                     self.assertEqual(self.files(), {})
+
+
+class Merging(Exporting):
+    def make_run(self):
+        self.train(run="base")
+        self.train("model.from=base", "lora.rank=2", "train.freeze=['!*.ln_f']")
+
+
+class ExportingAdapters(Merging):
+    flags = ("--adapter",)
 
 
 class Previewing(Case):

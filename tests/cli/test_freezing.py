@@ -28,7 +28,10 @@ def flip_in_memory(pid, data):
     with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
         for span in re.findall(r"^(\w+)-(\w+) rw-p 0+ 00:00 ", maps.read(), re.MULTILINE):
             start, end = (int(address, 16) for address in span)
-            content = os.pread(memory.fileno(), min(end - start, 1 << 26), start)
+            try:
+                content = os.pread(memory.fileno(), min(end - start, 1 << 26), start)
+            except OSError:  # the process runs on, and has unmapped it since
+                continue
             for found in re.finditer(re.escape(data), content):
                 os.pwrite(memory.fileno(), bytes([data[0] ^ 1]), start + found.start())
 

@@ -11,7 +11,8 @@ from support import GPT2, MLP, SANITIZED, Case, main, rank_pids
 
 
 class Endurance(Case):
-    def test_every_kill_resumes_to_the_bits_of_the_unbroken_run(self):
+    def kill_and_resume(self, draw_job, *settings):
+        """`draw_job` gives the ranks and the settings of each attempt."""
         self.configure(
             {**GPT2, "dropout": 0.1},
             train={"steps": 10**7},
@@ -22,22 +23,38 @@ class Endurance(Case):
         generator = random.Random(0)
         for _ in range(int(os.environ.get("MPDIST_KILLS", "8"))):
             saved = self.saved_steps()
-            job = self.start(self.command(["test.yaml"], 3))
+            ranks, *own = draw_job(generator)
+            job = self.start(self.command(["test.yaml", *settings, *own], ranks))
             if generator.random() < 0.8:
                 self.wait_until(lambda saved=saved: self.saved_steps() != saved, job)
             else:
-                self.wait_until(lambda job=job: len(rank_pids(job)) == 3, job)
+                self.wait_until(lambda job=job, ranks=ranks: ranks == 1 or len(rank_pids(job)) == ranks, job)
                 time.sleep(generator.uniform(0, 0.4))
             time.sleep(generator.uniform(0, 0.03))
-            os.kill(rank_pids(job)[generator.randrange(3)], signal.SIGKILL)
+            os.kill(rank_pids(job)[generator.randrange(ranks)] if ranks > 1 else job.pid, signal.SIGKILL)
             result = self.finish(job, None)
             self.assertNotEqual(result.returncode, 0)
             self.assertNotIn("damaged", result.text)
             self.assertGreaterEqual(self.saved_steps()[-1:], saved[-1:])
         end = f"run.stop_at={self.saved_steps()[-1] + 10}"
-        self.train(end, ranks=3)
-        self.train(end, "checkpoint.every=never", ranks=3, run="unbroken")
+        self.train(end, *settings, ranks=3)
+        self.train(end, *settings, "checkpoint.every=never", ranks=3, run="unbroken")
         self.assert_same_runs("run", "unbroken")
+
+    def test_every_kill_resumes_to_the_bits_of_the_unbroken_run(self):
+        self.kill_and_resume(lambda _: [3])
+
+    def test_in_ordered_mode_on_any_ranks_with_any_sharding(self):
+        choices = [
+            [1, 3, 8],
+            [f"comm.shard={shard}" for shard in ("optimizer", "gradients", "weights")],
+            ["run.offload=false", "run.offload=true"],
+        ]
+        self.kill_and_resume(
+            lambda generator: [generator.choice(some) for some in choices],
+            "comm.reduce=ordered",
+            "train.micro_batch=2",
+        )
 
     def test_20000_steps_grow_neither_memory_nor_descriptors(self):
         if SANITIZED:

@@ -19,7 +19,7 @@ using namespace emulator;
 namespace {
 
 constexpr size_t GUARD_BYTES = 1 << 20;
-constexpr size_t POISON_FILE_BYTES = 2 << 20;
+constexpr size_t POISON_FILE_BYTES = 8 << 20;
 constexpr size_t ALIGNMENT = 256;
 
 struct Allocation {
@@ -78,6 +78,8 @@ void *allocate(Space space, size_t bytes) {
     allocations[pages + page_bytes + GUARD_BYTES] = {space, start,      bytes,
                                                      pages, page_bytes, current_device()};
     device_bytes += space == Space::device ? bytes : 0;
+    if (settings().trace && settings().sketch && space == Space::device)
+        fprintf(stderr, "emulator: the GPU holds %zu bytes\n", device_bytes);
     return start;
 }
 
@@ -201,7 +203,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
 
 cudaError_t cudaMallocHost(void **ptr, size_t size) {
     EMULATOR_ENTER(cudaErrorMemoryAllocation);
-    if (size > (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize())
+    if (!settings().sketch && size > (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize())
         return remember(cudaErrorMemoryAllocation);
     *ptr = allocate(Space::pinned, size);
     return cudaSuccess;

@@ -208,6 +208,15 @@ KERNEL(convert, mpd_convert_args) {
     }
 }
 
+KERNEL(dequantize, mpd_dequantize_args) {
+    static const float levels[] = MPD_NF4_TABLE;
+    for (int64_t i = 0; i < a->count; i++) {
+        const mpd_nf4_block *block = &a->from[i / 64];
+        const uint8_t pair = ((const uint8_t *)block->codes)[i % 64 / 2];
+        mpd_store(a->to, a->dtype, i, block->scale * levels[i % 2 ? pair / 16 : pair % 16]);
+    }
+}
+
 KERNEL(sum_parts, mpd_sum_parts_args) {
     for (int64_t i = 0; i < a->count; i++) {
         float total = a->add ? a->sum[i] : 0;
@@ -307,6 +316,7 @@ const mpd_kernels reference_kernels = {reference_matmul,
                                        logistic,
                                        sum,
                                        convert,
+                                       dequantize,
                                        sum_parts,
                                        fold,
                                        gradient_norm,

@@ -551,9 +551,9 @@ static void bad_lists_and_a_failed_initializer_are_reported(void) {
     trial.tensors[0].role = MPD_ROLE_FROZEN;
     ASSERT_FAILS(mpd_engine_create(&trial.options, job.comm, job.device, &engine, &job.error), &job.error,
                  MPD_FAILED, "not sorted by role, at head.bias");
-    trial.tensors[1].role = MPD_ROLE_FROZEN;
+    trial.options.count = 0;
     ASSERT_FAILS(mpd_engine_create(&trial.options, job.comm, job.device, &engine, &job.error), &job.error,
-                 MPD_BAD_INPUT, "no tensor is trained");
+                 MPD_BAD_INPUT, "there are no tensors");
 }
 
 static void a_flipped_bit_in_a_frozen_tensor_is_named_and_not_saved(void) {
@@ -617,7 +617,7 @@ static void resume(const setting *next, double bucket_mb, double spike) {
     trial.options.optimizer.spike = spike;
     round_frozen_references();
     start(trial.options);
-    REQUIRE_OK(mpd_engine_restore(job.engine, checkpoint, 0, &job.error), &job.error);
+    REQUIRE_OK(mpd_engine_restore(job.engine, checkpoint, 0, NULL, NULL, &job.error), &job.error);
     mpd_checkpoint_close(checkpoint);
     check_against_references();
     REQUIRE_OK(mpd_engine_verify(job.engine, &(mpd_notices){0}, &job.error), &job.error);

@@ -59,8 +59,8 @@ static mpd_checkpoint_store *reopen_store(int64_t keep, int64_t keep_every) {
     const int64_t begin = ELEMENTS * job.rank / job.ranks, end = ELEMENTS * (job.rank + 1) / job.ranks;
     const int64_t first = SMALL * job.rank / job.ranks, last = SMALL * (job.rank + 1) / job.ranks;
     const mpd_slice slices[] = {
-        {"weights", "a.weight", &large_shape, begin, end - begin, MPD_FP32, job.large + begin},
-        {"moment", "a.weight", &small_shape, first, last - first, MPD_FP32, job.small + first}};
+        {"weights", "a.weight", &large_shape, begin, end - begin, MPD_FP32, job.large + begin, false},
+        {"moment", "a.weight", &small_shape, first, last - first, MPD_FP32, job.small + first, false}};
     REQUIRE_OK(mpd_store_attach(store, job.device, slices, MPD_COUNT_OF(slices), &job.error), &job.error);
     return store;
 }
@@ -99,8 +99,8 @@ static void expect_newest(mpd_checkpoint_store *store, int64_t step) {
     /* Cut elsewhere than it was saved. */
     const int64_t skip = 1 + job.rank;
     const mpd_slice slices[] = {
-        {"weights", "a.weight", &large_shape, skip, ELEMENTS - skip, MPD_FP32, job.large + skip},
-        {"moment", "a.weight", &small_shape, 0, SMALL, MPD_FP32, job.small}};
+        {"weights", "a.weight", &large_shape, skip, ELEMENTS - skip, MPD_FP32, job.large + skip, false},
+        {"moment", "a.weight", &small_shape, 0, SMALL, MPD_FP32, job.small, false}};
     job.small[0] = job.small[1] = 0;
     REQUIRE_OK(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, slices, 2, &job.error),
                &job.error);
@@ -163,8 +163,8 @@ static void refuses_a_missing_tensor_or_another_shape(void) {
     mpd_checkpoint *checkpoint = NULL;
     REQUIRE_OK(mpd_checkpoint_open(job.run, NULL, NULL, &checkpoint, &job.error), &job.error);
     const mpd_shape turned = {2, {SMALL, 1}};
-    const mpd_slice missing = {"moment", "b.weight", &small_shape, 0, 1, MPD_FP32, job.small};
-    const mpd_slice other = {"moment", "a.weight", &turned, 0, 1, MPD_FP32, job.small};
+    const mpd_slice missing = {"moment", "b.weight", &small_shape, 0, 1, MPD_FP32, job.small, false};
+    const mpd_slice other = {"moment", "a.weight", &turned, 0, 1, MPD_FP32, job.small, false};
     ASSERT_FAILS(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, &missing, 1, &job.error),
                  &job.error, MPD_BAD_INPUT, "no tensor b.weight");
     ASSERT_FAILS(mpd_catalog_load(mpd_checkpoint_catalog(checkpoint), job.device, &other, 1, &job.error),

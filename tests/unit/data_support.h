@@ -71,13 +71,14 @@ static inline mpd_data *open_data(const char *sections, const char *data_keys) {
 
 static inline mpd_status read_into(mpd_data *data, mpd_split split, int64_t sample, int64_t length,
                                    void *inputs, void *targets, mpd_error *cause) {
-    return mpd_data_read(data, split, sample, &(mpd_row){&spec, {1, 0, {length}, {inputs, targets}}}, cause);
+    return mpd_data_read(data, split, sample,
+                         &(mpd_row){&spec, {1, 0, {length}, .fields = {inputs, targets}}}, cause);
 }
 
 static inline mpd_status read_position_into(mpd_data *data, int64_t position, int64_t length, void *inputs,
                                             void *targets, mpd_error *cause) {
-    return mpd_data_read_position(data, position, &(mpd_row){&spec, {1, 0, {length}, {inputs, targets}}},
-                                  cause);
+    return mpd_data_read_position(data, position,
+                                  &(mpd_row){&spec, {1, 0, {length}, .fields = {inputs, targets}}}, cause);
 }
 
 #define ASSERT_REFUSED(sections, data_keys, text)                                                            \

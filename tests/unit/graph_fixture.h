@@ -196,11 +196,13 @@ static inline mpd_pass pass_over(fixture *f, int64_t first, int64_t samples, int
     const mpd_batch batch = {samples,
                              first,
                              {SOURCE_LENGTH, length},
-                             {f->tokens + row, f->classes + row, f->classes + first, f->visible,
-                              f->values + row * FEATURES, f->wanted + row * FEATURES,
-                              f->values + first * SOURCE_LENGTH * FEATURES, f->values + first * PIXELS}};
+                             .fields = {f->tokens + row, f->classes + row, f->classes + first, f->visible,
+                                        f->values + row * FEATURES, f->wanted + row * FEATURES,
+                                        f->values + first * SOURCE_LENGTH * FEATURES,
+                                        f->values + first * PIXELS}};
     return (mpd_pass){batch,
-                      {f, acquire_weights, release_weights, gradient_buffer, gradient_done},
+                      {f, acquire_weights, gradient_buffer, .release_weights = release_weights,
+                       .gradient_done = gradient_done},
                       .training = true,
                       .gradient_scale = 0.5F};
 }

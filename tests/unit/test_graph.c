@@ -1,4 +1,5 @@
 /* Small graphs in the shapes of real models. The fixture's storage checks every run: see graph_fixture.h. */
+#include "src/graph/lora.h"
 #include "tests/unit/graph_fixture.h"
 
 enum { WIDTH = 8, LAYERS = 3 };
@@ -160,6 +161,22 @@ static void build_adversarial(mpd_graph *graph) {
     mpd_op_logistic(graph, x, true, (mpd_loss_spec){0.25, .metric = "real"});
 }
 
+static bool is_not_a_key(const void *context, const char *layer) {
+    (void)context;
+    return !strstr(layer, ".k");
+}
+
+/* Adapters with dropout on weights that are stored either way round, and adapters that share their input. */
+static void build_tied_with_lora(mpd_graph *graph) {
+    build_tied(graph);
+    mpd_graph_adapt(graph, &(mpd_lora_spec){2, 0.7, 0.2, .adapts = is_not_a_key});
+}
+
+static void build_gated_with_lora(mpd_graph *graph) {
+    build_gated(graph);
+    mpd_graph_adapt(graph, &(mpd_lora_spec){3, 1, .adapts = is_not_a_key});
+}
+
 typedef struct {
     void (*build)(mpd_graph *);
     bool takes_tokens, is_deep;
@@ -167,10 +184,11 @@ typedef struct {
 } model;
 
 static const model models[] = {
-    {build_tied, true, true, false},       {build_gated, true, true, false},
-    {build_sliding, .takes_tokens = true}, {build_recurrent, true, true, false},
-    {build_pooled, .is_deep = true},       {build_adversarial, .takes_images = true},
-    {build_patches, .takes_images = true}, {.build = build_regression},
+    {build_tied, true, true, false},           {build_gated, true, true, false},
+    {build_sliding, .takes_tokens = true},     {build_recurrent, true, true, false},
+    {build_pooled, .is_deep = true},           {build_adversarial, .takes_images = true},
+    {build_patches, .takes_images = true},     {.build = build_regression},
+    {build_tied_with_lora, true, true, false}, {build_gated_with_lora, true, true, false},
 };
 
 #define EACH_MODEL(m) for (const model *(m) = models; (m) < models + MPD_COUNT_OF(models); (m)++)
@@ -328,9 +346,9 @@ static void a_unit_acquires_its_weights_once_each_way(void) {
 }
 
 /* The context lists names, each between spaces. */
-static bool is_listed(const void *context, const char *tensor) {
-    const char *at = strstr(context, tensor);
-    return at && at[-1] == ' ' && at[strlen(tensor)] == ' ';
+static bool is_listed(const void *context, const mpd_tensor *tensor) {
+    const char *at = strstr(context, tensor->name);
+    return at && at[-1] == ' ' && at[strlen(tensor->name)] == ' ';
 }
 
 static fixture *fixture_with_frozen(void (*build)(mpd_graph *), const char *names) {

@@ -200,9 +200,9 @@ static void build_random(mpd_graph *graph) {
 }
 
 /* From graph to graph, none, a quarter, half or three quarters of the tensors. */
-static bool is_frozen(const void *context, const char *tensor) {
+static bool is_frozen(const void *context, const mpd_tensor *tensor) {
     const uint64_t seed = *(const uint64_t *)context;
-    return mpd_named_key(seed, MPD_RANDOM_NOISE, tensor) % 4 < seed % 4;
+    return mpd_named_key(seed, MPD_RANDOM_NOISE, tensor->name) % 4 < seed % 4;
 }
 
 static float direction_at(int64_t element) {

@@ -1,5 +1,6 @@
 /* Buckets, parts and shards, for any tensors and any number of ranks. */
 #include "kernels/kernels.h"
+#include "src/base/tensor.h"
 #include "src/engine/layout.h"
 #include "tests/unit/property.h"
 
@@ -23,7 +24,7 @@ static drawn_layout draw_layout(example *e, int rank_bits) {
     drawn_layout drawn = {.wanted = draw_size(e, 36), .unit = (int64_t)ranks * MPD_BLOCK};
     for (int i = 0; i < count; i++) {
         const mpd_tensor tensor = draw_tensor(e);
-        drawn.used += mpd_tensor_span(&tensor);
+        drawn.used += mpd_tensor_span(&tensor, MPD_FP16);
     }
     DESCRIBE(e, "%" PRId64 " elements, %d ranks, buckets of %" PRId64, drawn.used, ranks, drawn.wanted);
     drawn.layout = mpd_layout_make(drawn.used, ranks, drawn.wanted);
@@ -32,7 +33,8 @@ static drawn_layout draw_layout(example *e, int rank_bits) {
 
 static void span_is_fewest_blocks(example *e) {
     const mpd_tensor tensor = draw_tensor(e);
-    const int64_t needed = mpd_shape_count(&tensor.shape) + tensor.padding, span = mpd_tensor_span(&tensor);
+    const int64_t needed = mpd_shape_count(&tensor.shape) + tensor.padding,
+                  span = mpd_tensor_span(&tensor, MPD_FP16);
     DESCRIBE(e, "%" PRId64 " elements with their padding", needed);
     HOLDS(e, span % MPD_BLOCK == 0 && span >= needed && span - needed < MPD_BLOCK);
 }

@@ -14,6 +14,7 @@ static void install(mpd_kernels *kernels) {
     SET_NAME(install_lstm)(kernels);
     SET_NAME(install_norm)(kernels);
     SET_NAME(install_elementwise)(kernels);
+    SET_NAME(install_dequantize)(kernels);
     SET_NAME(install_loss)(kernels);
     SET_NAME(install_optimizer)(kernels);
 }

@@ -151,6 +151,7 @@ void SET_NAME(install_attention)(mpd_kernels *kernels);
 void SET_NAME(install_lstm)(mpd_kernels *kernels);
 void SET_NAME(install_norm)(mpd_kernels *kernels);
 void SET_NAME(install_elementwise)(mpd_kernels *kernels);
+void SET_NAME(install_dequantize)(mpd_kernels *kernels);
 void SET_NAME(install_loss)(mpd_kernels *kernels);
 void SET_NAME(install_optimizer)(mpd_kernels *kernels);
 

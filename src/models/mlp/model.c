@@ -15,6 +15,7 @@ void mpd_build_mlp(mpd_graph *graph, const mpd_model_config *model) {
             .width = sizes[i + 1], .bias = model->bias, .init = xavier(&sizes[i])};
         mpd_graph_scope(graph, "layers.%d", i);
         x = mpd_op_activate(graph, mpd_op_linear(graph, "", x, hidden), own->activation);
+        mpd_graph_unit(graph);
     }
     mpd_graph_scope(graph, "layers.%d", last);
     mpd_model_task(model)->add_loss(

@@ -34,6 +34,15 @@ static json_t *write_config(const mpd_model_config *model) {
 
 static const char *const pooler[] = {"*pooler.*", NULL}; /* a classifier reads the class token without it */
 
+static const mpd_hf_renaming module_names[] = {{"encoder.layer.", "layers."},
+                                               {"attention.attention.query", "attention.q_proj"},
+                                               {"attention.attention.key", "attention.k_proj"},
+                                               {"attention.attention.value", "attention.v_proj"},
+                                               {"attention.output.dense", "attention.o_proj"},
+                                               {"intermediate.dense", "mlp.fc1"},
+                                               {"output.dense", "mlp.fc2"},
+                                               {0}};
+
 const mpd_hf_mapping mpd_vit_mappings[] = {{.type = "vit",
                                             .architecture = "ViTForImageClassification",
                                             .image_processor = "ViT",
@@ -43,5 +52,6 @@ const mpd_hf_mapping mpd_vit_mappings[] = {{.type = "vit",
                                             .write = write_config,
                                             .base_prefix = "vit.",
                                             .ignored = pooler,
-                                            .always_has_biases = true},
+                                            .always_has_biases = true,
+                                            .module_names = module_names},
                                            {0}};

@@ -1,0 +1,91 @@
+/* Where an engine keeps everything. It follows from the options and the number of ranks alone.
+ *
+ * The tensors of each role lie end to end in one flat range of indices, which is cut into units. Each unit
+ * has buckets of its own (layout.h). A role that is not sharded is a single unit. Otherwise the tensors of
+ * each of the graph's units make one, so that it can be gathered and reduced without its neighbours:
+ *
+ *     comm.shard    a rank keeps of a unit's weights     and of its gradients
+ *     optimizer     all                                  all
+ *     gradients     all                                  all while backward is in it, then its part of the
+ * sum weights       its part, and all while it runs      the same
+ *
+ * A unit with a tensor that several of the graph's units use, such as a tied embedding, always keeps all. */
+#ifndef MPD_ENGINE_PLAN_H
+#define MPD_ENGINE_PLAN_H
+
+#include "src/engine/engine.h"
+#include "src/engine/layout.h"
+#include "src/optim/groups.h"
+
+enum { MPD_STORED_ROLES = MPD_ROLE_FROZEN + 1 };
+enum { MPD_WEIGHT_SLOTS = 2 }; /* of each role: one for the unit that runs, and one for the next */
+enum { MPD_STAGES = 2 };       /* buckets of offloaded state on the device: one arrives while one leaves */
+
+typedef struct {
+    mpd_role role;
+    int64_t begin;
+    int first_bucket, end_bucket;
+    bool is_whole;         /* every rank keeps all of its weights */
+    int64_t weights_place; /* among the role's whole weights, or else among this rank's shards of them */
+    int64_t
+        gradient_place; /* among the gradients that are kept; or -1, for the buffer that units take in turn */
+} mpd_unit;
+
+typedef struct {
+    mpd_bucket at;
+    const mpd_unit *unit;
+} mpd_stored_bucket;
+
+typedef struct {
+    const mpd_unit *unit;
+    int first_bucket;
+    int64_t begin, end; /* with its padding, and for a unit's last tensor the unit's */
+
+    /* Trained tensors only. */
+    int group; /* its parameter group, or -1 */
+    mpd_group_settings settings;
+    int64_t first_update; /* the engine's count of updates when its optimizer's states were zero */
+    bool is_done;         /* its gradient, in this pass */
+} mpd_stored_tensor;
+
+/* Counts are in elements of `dtype`, of which a frozen tensor in FP32 or nf4 takes as many as its bytes fill.
+ */
+typedef struct {
+    mpd_dtype dtype;
+    int64_t total, largest_bucket;
+    int64_t whole;        /* in the units that every rank keeps */
+    int64_t largest_unit; /* among the others */
+} mpd_role_plan;
+
+typedef struct {
+    /* Each role's first tensor and first bucket, and last the count of all. */
+    int first[MPD_STORED_ROLES + 1], first_bucket[MPD_STORED_ROLES + 1];
+    int units;
+    mpd_role_plan roles[MPD_STORED_ROLES];
+    int state_count; /* the most that any tensor's optimizer keeps */
+    int64_t kept_gradients, passing_gradients;
+
+    mpd_collective_kind reduction;
+    mpd_dtype wire_dtype;
+    bool sums_on_owner; /* each pass is reduced, and owners add the passes up in FP32 */
+    int wire_buckets;   /* that may travel at once */
+    int64_t wire_count; /* 0 where gradients are reduced in place */
+} mpd_engine_plan;
+
+/* By index, for one rank. */
+typedef struct {
+    int rank;
+    mpd_stored_tensor *tensors;
+    mpd_unit *units;
+    mpd_stored_bucket *buckets;
+} mpd_engine_tables;
+
+/* Also fills `tables`, unless that is NULL. A first call without them gives their sizes. */
+mpd_engine_plan mpd_engine_make_plan(const mpd_engine_options *options, int ranks,
+                                     const mpd_engine_tables *tables);
+
+/* The transport has a slot for each bucket on the wire, then a spare one, then one for each bucket's gather.
+ */
+mpd_transport_options mpd_plan_transport(const mpd_engine_options *options, const mpd_engine_plan *plan);
+
+#endif
