@@ -215,6 +215,26 @@ def resume():
     yield encoded(MANIFEST)
 
 
+def peft():
+    config = {
+        "peft_type": "LORA",
+        "base_model_name_or_path": "base",
+        "r": 1,
+        "lora_alpha": 2,
+        "use_rslora": True,
+    }
+    gpt2 = {"model_type": "gpt2", "vocab_size": 5, "n_positions": 4, "n_embd": 2, "n_layer": 2, "n_head": 1}
+    vit = {"model_type": "vit", "hidden_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1}
+    for base, layer, whole in [
+        (gpt2, "transformer.h.1.attn.c_proj", {"transformer.wte.weight": [6, 2], "lm_head.weight": [6, 2]}),
+        (vit, "vit.layers.0.attention.q_proj", {"classifier.weight": [3, 2], "classifier.bias": [3]}),
+    ]:
+        tensors = {f"{layer}.lora_A.weight": [1, 2], f"{layer}.lora_B.weight": [2, 1], **whole}
+        yield parts(
+            config, header_of({f"base_model.model.{name}": shape for name, shape in tensors.items()}), base
+        )
+
+
 def hugging_face():
     gpt2 = {"wte.weight": [5, 2], "wpe.weight": [4, 2], "lm_head.weight": [5, 2], "h.0.attn.bias": [1, 1]}
     layers = {"ln_f": [2], "h.0.ln_1": [2], "h.0.ln_2": [2], "h.0.attn.c_attn": [2, 6]}
