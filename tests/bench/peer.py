@@ -10,6 +10,8 @@ import time
 import torch
 from peer_models import Encoder, Gpt, Llama
 from peer_networks import Lstm, ResNet
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 
 def on_values(model, shape):
@@ -44,15 +46,28 @@ WORKLOADS = {
 }
 
 
+def replicate(model):
+    return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+
+
+def shard(model):
+    """FSDP2, with a unit for each block and one for the rest."""
+    mesh = init_device_mesh("cpu", (torch.distributed.get_world_size(),))
+    for blocks in model.modules():
+        for block in blocks if isinstance(blocks, (torch.nn.ModuleList, torch.nn.Sequential)) else ():
+            fully_shard(block, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
 def make_step(options, ranks):
     batch, size, build = WORKLOADS[options.workload]
     model, data, rule, settings = build((options.batch or batch) // ranks, options.context or size)
     model, data = model.to(options.device), [part.to(options.device) for part in data]
     clips = rule is torch.optim.AdamW
-    optimizer = rule(model.parameters(), lr=1e-4 if clips else 0.01, fused=True, **settings)
     if ranks > 1:
         torch.distributed.init_process_group("gloo")
-        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        model = (shard if options.fsdp else replicate)(model)
+    optimizer = rule(model.parameters(), lr=1e-4 if clips else 0.01, fused=True, **settings)
     forward = torch.compile(model) if options.compile else model
     scaler = torch.amp.GradScaler(options.device, enabled=options.dtype == "fp16")
     narrow = torch.float16 if options.dtype == "fp16" else torch.bfloat16
@@ -80,6 +95,7 @@ def main():
     parser.add_argument("--dtype", choices=["fp32", "fp16", "bf16"], default="fp32")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--fsdp", action="store_true", help="under torchrun, in place of DDP")
     for name in ("--batch", "--context", "--threads"):
         parser.add_argument(name, type=int)
     parser.add_argument("--steps", type=int, default=3)

@@ -67,22 +67,27 @@ class Encoder(nn.Module):
         return functional.mse_loss(self.head(stream.mean(dim=1)).to(targets.dtype), targets)
 
 
+class GptBlock(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+        self.heads, self.parts = heads, block(width, *(linear(*shape, 0.02) for shape in shapes))
+
+    def forward(self, stream):
+        layer = self.parts
+        stream = stream + layer.out(attend(layer.qkv(layer.norm1(stream)), self.heads, causal=True))
+        return stream + layer.down(functional.gelu(layer.up(layer.norm2(stream)), approximate="tanh"))
+
+
 class Gpt(nn.Module):
     def __init__(self, layers, width, heads, context, vocab):
         super().__init__()
-        self.heads = heads
         self.table, self.places = (nn.Parameter(0.02 * torch.randn(rows, width)) for rows in (vocab, context))
-        shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
-        self.blocks = nn.ModuleList(
-            block(width, *(linear(*shape, 0.02) for shape in shapes)) for _ in range(layers)
-        )
+        self.blocks = nn.Sequential(*(GptBlock(width, heads) for _ in range(layers)))
         self.last_norm = nn.LayerNorm(width)
 
     def forward(self, inputs, targets):
-        stream = functional.embedding(inputs, self.table) + self.places
-        for layer in self.blocks:
-            stream = stream + layer.out(attend(layer.qkv(layer.norm1(stream)), self.heads, causal=True))
-            stream = stream + layer.down(functional.gelu(layer.up(layer.norm2(stream)), approximate="tanh"))
+        stream = self.blocks(functional.embedding(inputs, self.table) + self.places)
         return functional.cross_entropy(
             (self.last_norm(stream) @ self.table.T).flatten(0, 1), targets.flatten()
         )
