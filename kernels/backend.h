@@ -121,6 +121,9 @@ mpd_device_kind mpd_device_expected_kind(mpd_device_kind kind);
 /* What an open device holds for itself, known without one. */
 int64_t mpd_device_workspace_bytes(mpd_device_kind kind, int threads);
 
+/* The host memory that is still to be had, by all ranks of this host together. */
+int64_t mpd_host_available_bytes(void);
+
 /* Blocks until `stream` is idle, with no deadline: for work that waits on no other rank. */
 mpd_status mpd_device_finish(mpd_device *device, mpd_stream stream, mpd_error *error);
 

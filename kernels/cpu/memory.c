@@ -111,11 +111,19 @@ static int64_t room_in_process(void) {
     return mpd_min(room_under(addresses, "VmSize:"), room_under(data, "VmData:"));
 }
 
-int64_t mpd_cpu_available_bytes(mpd_device *device) {
-    (void)device;
+int64_t mpd_host_available_bytes(void) {
+    const char *given = getenv("MPDIST_HOST_MEMORY_GB");
+    const double gigabytes = given ? strtod(given, NULL) : 0;
+    if (gigabytes > 0 && gigabytes < 1e9)
+        return (int64_t)(1e9 * gigabytes);
     const int64_t installed_kib = sysconf(_SC_PHYS_PAGES) * (sysconf(_SC_PAGESIZE) / 1024);
     const int64_t host = 1024 * mpd_cpu_read_number("/proc/meminfo", "MemAvailable:", installed_kib);
     return mpd_max(0, mpd_min(mpd_min(host, room_in_process()), room_in_groups()));
+}
+
+int64_t mpd_cpu_available_bytes(mpd_device *device) {
+    (void)device;
+    return mpd_host_available_bytes();
 }
 
 /* Not getrusage, whose peak includes that of the program which started this one. */

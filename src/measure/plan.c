@@ -2,28 +2,22 @@
 
 #include "src/base/json_file.h"
 #include "src/measure/scaling.h"
-#include "src/runtime/machine.h"
 #include "src/runtime/remedies.h"
 #include "src/runtime/resolved.h"
 
 static const double usual_gpu_bytes = 80e9;
 
 /* CPU ranks are taken to share this host while it has a core for each, or else each to have its like. */
-static mpd_status guess_machine(const mpd_plan_options *options, const mpd_topology *place,
-                                mpd_footprint_request *request, mpd_error *error) {
+static void guess_machine(const mpd_plan_options *options, const mpd_topology *place,
+                          mpd_footprint_request *request) {
     const int cores = place->cores * place->local_ranks,
               sharers = request->ranks <= cores ? request->ranks : 1;
     request->model.kind = mpd_device_expected_kind(request->model.config->run.device);
     request->threads =
         request->model.config->run.threads ? (int)request->model.config->run.threads : cores / sharers;
     request->room = (int64_t)(options->room_gigabytes > 0 ? 1e9 * options->room_gigabytes : usual_gpu_bytes);
-    if (options->room_gigabytes > 0 || request->model.kind == MPD_DEVICE_CUDA)
-        return MPD_OK;
-    mpd_device *cpu = NULL;
-    MPD_TRY(mpd_device_open(&(mpd_device_options){.kind = MPD_DEVICE_CPU, .threads = 1}, &cpu, error));
-    request->room = cpu->backend->available_bytes(cpu) / sharers;
-    mpd_machine_close(cpu);
-    return MPD_OK;
+    if (options->room_gigabytes <= 0 && request->model.kind == MPD_DEVICE_CPU)
+        request->room = mpd_host_available_bytes() / sharers;
 }
 
 static mpd_status read_figures(const char *path, json_t **figures, mpd_error *error) {
@@ -74,7 +68,7 @@ static mpd_status make_plan(const mpd_resolved *resolved, const mpd_plan_options
     mpd_footprint_request request = {{config, .trains = true, .weights = resolved->source},
                                      .ranks = (int)options->ranks};
     mpd_footprint footprint;
-    MPD_TRY(guess_machine(options, place, &request, error));
+    guess_machine(options, place, &request);
     MPD_TRY(mpd_model_for(&request.model, model, error));
     MPD_TRY(mpd_footprint_choose(&request, model, &footprint, error));
     mpd_batching_warn_of_idle_ranks(footprint.batching, notices);

@@ -19,13 +19,30 @@ static bool validates_singly(const mpd_runner *runner) {
     return some.samples > 0 && mpd_batch_total(runner->data, some).sizes[0] >= SHORTEST_MEAN * some.samples;
 }
 
+/* Pinned pages cannot be swapped out, so Linux may kill a process rather than refuse them. */
+static mpd_status check_host_memory(const mpd_runner *runner, mpd_error *error) {
+    const int64_t *bytes = runner->footprint.bytes;
+    const int local_ranks = mpd_comm_topology(runner->comm)->local_ranks;
+    const int64_t needed = local_ranks * (bytes[MPD_BYTES_SNAPSHOT] + bytes[MPD_BYTES_OFFLOADED]),
+                  room = mpd_host_available_bytes();
+    if (runner->device->kind == MPD_DEVICE_CPU || needed <= room)
+        return MPD_OK;
+    return MPD_FAIL(
+        error, MPD_BAD_INPUT,
+        "too little host memory: %s needs %s for %s on this host, which has %s; give the job more "
+        "memory or more hosts, or train adapters with lora.rank",
+        bytes[MPD_BYTES_OFFLOADED] > 0 ? "run.offload" : "a checkpoint's snapshot",
+        mpd_phrase_bytes(needed).text, mpd_phrase_of(local_ranks, "rank").text, mpd_phrase_bytes(room).text);
+}
+
 static mpd_status plan(mpd_runner *runner, const mpd_footprint_request *request, mpd_error *error) {
     MPD_TRY(mpd_model_for(&request->model, &runner->model, error));
     MPD_TRY(mpd_footprint_choose(request, &runner->model, &runner->footprint, error));
     runner->footprint.batching.rank = mpd_comm_topology(runner->comm)->rank;
     runner->footprint.batching.validates_singly = validates_singly(runner);
     runner->is_tight = !mpd_footprint_is_comfortable(request, &runner->footprint);
-    return mpd_footprint_check(request, &runner->footprint, error);
+    MPD_TRY(mpd_footprint_check(request, &runner->footprint, error));
+    return check_host_memory(runner, error);
 }
 
 /* Without fused attention a GPU multiplies packed records with its plain kernel, which costs more than

@@ -171,6 +171,18 @@ class OnGpu(OnEmulator):
         del self.environment["MPDIST_EMULATOR_MEMORY_MB"]
         self.assertRegex(self.on_gpu(ranks=2).stdout, chosen)
 
+    def test_a_host_without_room_for_the_state_of_all_its_ranks_is_refused(self):
+        self.configure({**MLP, "sizes": [256] * 17}, train={"steps": 1, "batch": 2}, eval={"samples": 2})
+        job = "test.yaml", "run.device=cuda"
+        both = 2e-9 * self.json("plan", *job, "--ranks", 2)["memory"]["snapshot"]
+        self.environment["MPDIST_HOST_MEMORY_GB"] = str(1.1 * both)
+        self.on_gpu("run.offload=true", ranks=2)
+        self.environment["MPDIST_HOST_MEMORY_GB"] = str(0.9 * both)
+        self.prefix = EMULATE
+        for offload, cause in (True, "run.offload"), (False, "a checkpoint's snapshot"):
+            saying = f"too little host memory: {cause} needs .* for 2 ranks"
+            self.refused(*job, "run.dir=small", f"run.offload={offload}", saying=saying, ranks=2)
+
     def test_plan_is_what_the_gpu_allocates(self):
         self.environment.update(MPDIST_EMULATOR_SKETCH="1", MPDIST_EMULATOR_TRACE="1")
         self.configure(
