@@ -18,7 +18,7 @@ mpd_peft_name mpd_peft_rename(const mpd_hf_mapping *mapping, const char *name, b
 /* Whether the folder holds adapters, and no model of its own. */
 bool mpd_peft_is_folder(const char *folder);
 
-/* Reads the rank, alpha and dropout, and where the base is: a folder, or a name on the hub. Refuses by name
+/* Reads the rank and alpha, and where the base is: a folder, or a name on the hub. Refuses by name
  * what this program would compute differently. */
 mpd_status mpd_peft_read_config(const char *folder, mpd_lora_config *lora, mpd_path *base, mpd_error *error);
 

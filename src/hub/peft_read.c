@@ -162,6 +162,43 @@ static bool list_targets(const mpd_catalog *catalog, const mpd_hf_mapping *mappi
     return true;
 }
 
+/* PEFT takes a layer whose name ends in an entry of the list, after a dot. */
+static bool is_listed(const json_t *list, const char *layer) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *entry = json_string_value(json_array_get(list, i));
+        for (const char *dot = strchr(layer, '.'); entry && dot; dot = strchr(dot + 1, '.'))
+            if (strcmp(dot + 1, entry) == 0)
+                return true;
+    }
+    return false;
+}
+
+/* PEFT drops an adapter that a list in target_modules leaves out, so applying it would give another model. */
+static mpd_status refuse_unlisted(const char *folder, const mpd_catalog *catalog,
+                                  const mpd_hf_mapping *mapping, mpd_error *error) {
+    json_t *json = NULL;
+    MPD_TRY(mpd_json_read(folder, MPD_PEFT_CONFIG_FILE, &json, error));
+    const json_t *list = json_object_get(json, "target_modules");
+    mpd_status status = MPD_OK;
+    for (int64_t i = 0; i < catalog->count && json_is_array(list) && status == MPD_OK; i++) {
+        const char *name = catalog->pieces[i].name;
+        if (fnmatch(MPD_PEFT_PREFIX "?*" MPD_LORA_A, name, 0) != 0)
+            continue;
+        mpd_peft_name layer;
+        snprintf(layer.text, sizeof layer.text, "%.*s", (int)(strlen(name) - strlen(MPD_LORA_A)), name);
+        if (!is_listed(list, layer.text) &&
+            !is_listed(list, mpd_peft_rename(mapping, layer.text, false).text) &&
+            !is_listed(list, mpd_peft_rename(mapping, layer.text, true).text))
+            status =
+                MPD_FAIL(error, MPD_BAD_INPUT,
+                         "%s has the adapter %s, which target_modules leaves out; list its layer, or load "
+                         "the folder with PEFT and save it again",
+                         folder, name);
+    }
+    json_decref(json);
+    return status;
+}
+
 /* PEFT's copy of a tied table replaces one of its two uses only, so a folder must have two equal ones. */
 static mpd_status check_tied(const mpd_hf_model *model, mpd_catalog *catalog, const mpd_piece **tied_head,
                              mpd_error *error) {
@@ -234,6 +271,7 @@ mpd_status mpd_peft_read_weights(const char *folder, bool has_targets, mpd_hf_mo
                 : "");
     MPD_TRY(mpd_hf_catalog_file(folder, MPD_PEFT_WEIGHTS_FILE, NULL, catalog, error));
     MPD_TRY(mpd_catalog_seal(catalog, error));
+    MPD_TRY(refuse_unlisted(folder, catalog, model->mapping, error));
     take_sizes(catalog, model);
     /* The tensors say which layers have adapters. target_modules may be a regular expression, with
      * exceptions. */

@@ -277,6 +277,7 @@ class Folders(Adapting):
             ({"use_qalora": True}, "use_qalora is set"),
             ({"use_rslora": "true"}, "use_rslora is"),
             ({"rank_pattern": {"q_proj": 2}}, "rank_pattern is"),
+            ({"target_modules": ["q_proj"]}, "which target_modules leaves out"),
             ({"bias": "all"}, "bias is"),
             ({"peft_type": "IA3"}, "peft_type is"),
             ({"init_lora_weights": "pissa"}, "init_lora_weights is"),
